@@ -1,0 +1,53 @@
+"""The errors that the library raises. Each carries the exit status that the command gives for it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from convlower.report import Report
+
+
+class ConvlowerError(Exception):
+    """The base of every error. `report` holds what was learnt before a compile stopped."""
+
+    exit_status: ClassVar[int]
+    report: Report | None = None
+
+
+class NotLegalError(ConvlowerError):
+    """The model could not be made legal for the target."""
+
+    exit_status = 1
+
+
+class BudgetError(NotLegalError):
+    """The lowered model would have more nodes, cycles or weight bytes than the caller allows."""
+
+
+class InputError(ConvlowerError):
+    """An option or a file cannot be used."""
+
+    exit_status = 2
+
+
+class ModelError(InputError):
+    """The model cannot be read, or is not valid ONNX."""
+
+
+class ProfileError(InputError):
+    """The target profile cannot be read."""
+
+
+class WeightFileError(InputError):
+    """A packed weight file is damaged, or is not one."""
+
+
+class VerificationError(ConvlowerError):
+    """The lowered model differs from its source, or one of the two could not be run."""
+
+    exit_status = 3
+
+
+class Decline(Exception):
+    """Raised by a rewrite that cannot be made. The message is the reason that the user reads."""
