@@ -1,0 +1,18 @@
+"""Target profiles: what a device allows, and what work costs on it."""
+
+from convlower.profile.editor import json_schema
+from convlower.profile.limit import Limit
+from convlower.profile.loader import builtin_names, builtin_text, load_target
+from convlower.profile.schema import Array, OpLimits, Target, WindowRule
+
+__all__ = [
+    "Array",
+    "Limit",
+    "OpLimits",
+    "Target",
+    "WindowRule",
+    "builtin_names",
+    "builtin_text",
+    "json_schema",
+    "load_target",
+]

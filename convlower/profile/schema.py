@@ -1,12 +1,30 @@
-"""The profile format."""
+"""The profile format. The docstrings here are also the text of the JSON Schema and of docs/profiles.md."""
 
 from __future__ import annotations
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 
 from convlower.profile.limit import ANY, Limit
+from convlower.profile.values import (
+    BadEntry,
+    ByteSize,
+    Count,
+    Cycles,
+    NaturalLimit,
+    PositiveLimit,
+    Price,
+    Rate,
+    Section,
+    SignedLimit,
+    Switch,
+    as_switch,
+    one_of,
+    show,
+    suggest,
+)
 
 Requirement = Literal[
     "square_kernel",
@@ -24,116 +42,296 @@ Term = Literal[
 ]  # fmt: skip
 ElementType = Literal["int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32", "float64"]
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
+DepthwiseMode = Literal["one_lane", "channels", "windows"]
+Evidence = Literal["vendor_compiler", "documents", "example"]
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+MODES = {
+    "Pad": ("constant", "reflect", "edge", "wrap"),
+    "Resize": ("nearest", "linear", "cubic"),
+    "DepthToSpace": ("DCR", "CRD"),
+}
+OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat",), "modes": tuple(MODES)}
 
 
 class Product(Section):
-    of: tuple[Term, ...]
-    """The quantities to multiply. A span is the dilated kernel's size."""
-    channel_step: int = 1
+    """A bound on several quantities multiplied together, such as a kernel's area."""
+
+    of: Annotated[tuple[Annotated[Term, one_of(Term)], ...], Field(min_length=1)]
+    """The quantities to multiply. A span is the dilated kernel's size, `(kernel - 1) * dilation + 1`."""
+    channel_step: Count = 1
     """Channel counts enter the product divided by this, rounded up."""
-    max: int
+    max: Count
+    """The largest product allowed."""
 
 
 class WindowRule(Section):
-    kernel: Limit = ANY
-    kernel_d: Limit = ANY
-    kernel_h: Limit = ANY
-    kernel_w: Limit = ANY
-    stride: Limit = ANY
-    stride_h: Limit = ANY
-    stride_w: Limit = ANY
-    dilation: Limit = ANY
-    dilation_h: Limit = ANY
-    dilation_w: Limit = ANY
-    pad: Limit = ANY
-    pad_begin: Limit = ANY
-    pad_end: Limit = ANY
-    groups: Limit = ANY
-    in_channels: Limit = ANY
-    out_channels: Limit = ANY
-    group_in_channels: Limit = ANY
-    input_h: Limit = ANY
-    input_w: Limit = ANY
-    output_h: Limit = ANY
-    output_w: Limit = ANY
+    """Limits that a convolution or a pool must meet, all at once.
+
+    Keys that end in `_w` apply to the last axis, `_h` to the one before it, and `_d` to the one before that.
+    """
+
+    kernel: PositiveLimit = ANY
+    """The kernel's size on every axis, before dilation."""
+    kernel_d: PositiveLimit = ANY
+    """The kernel's depth."""
+    kernel_h: PositiveLimit = ANY
+    """The kernel's height."""
+    kernel_w: PositiveLimit = ANY
+    """The kernel's width."""
+    stride: PositiveLimit = ANY
+    """The stride on every axis."""
+    stride_h: PositiveLimit = ANY
+    """The stride from row to row."""
+    stride_w: PositiveLimit = ANY
+    """The stride from column to column."""
+    dilation: PositiveLimit = ANY
+    """The dilation on every axis; `[1]` allows none."""
+    dilation_h: PositiveLimit = ANY
+    """The dilation from row to row."""
+    dilation_w: PositiveLimit = ANY
+    """The dilation from column to column."""
+    pad: NaturalLimit = ANY
+    """The padding on each side of every axis."""
+    pad_begin: NaturalLimit = ANY
+    """The padding at the start of every axis: top and left."""
+    pad_end: NaturalLimit = ANY
+    """The padding at the end of every axis: bottom and right."""
+    groups: PositiveLimit = ANY
+    """The number of groups; `[1]` allows only dense convolutions."""
+    in_channels: PositiveLimit = ANY
+    """Input channels, over all groups."""
+    out_channels: PositiveLimit = ANY
+    """Output channels, over all groups."""
+    group_in_channels: PositiveLimit = ANY
+    """Input channels of one group."""
+    input_h: PositiveLimit = ANY
+    """The input's height, without padding."""
+    input_w: PositiveLimit = ANY
+    """The input's width, without padding."""
+    output_h: PositiveLimit = ANY
+    """The output's height."""
+    output_w: PositiveLimit = ANY
+    """The output's width."""
     products: tuple[Product, ...] = ()
-    require: tuple[Requirement, ...] = ()
+    """Bounds on products of these quantities."""
+    require: tuple[Annotated[Requirement, one_of(Requirement)], ...] = ()
+    """Conditions that must all hold.
+
+    - `square_kernel`: the kernel is as high as it is wide.
+    - `equal_strides`: every axis has the same stride.
+    - `equal_dilations`: every axis has the same dilation.
+    - `dilation_multiple_of_stride`: on a dilated axis, the stride divides the dilation.
+    - `symmetric_pads`: each axis has the same padding at both ends.
+    - `size_keeping_pads`: both pads of each axis equal `(span - 1) / 2`.
+    - `pad_within_kernel`: each pad is at most `span - 1`.
+    - `no_ceil_mode`: a pool does not round its output size up.
+    """
+
+
+def _as_alternatives(written: object) -> object:
+    if (supported := as_switch(written)) is not None:
+        return (WindowRule(),) if supported else ()
+    if isinstance(written, dict | WindowRule):
+        return (written,)
+    if isinstance(written, list | tuple):
+        return written
+    raise ValueError(f"expected a mapping of limits, a list of them, true or false, not {show(written)}")
+
+
+WindowRules = Annotated[
+    tuple[WindowRule, ...],
+    BeforeValidator(_as_alternatives, json_schema_input_type=WindowRule | list[WindowRule] | bool),
+]
 
 
 class TensorLimits(Section):
-    rank: Limit = ANY
-    batch: Limit = ANY
-    channels: Limit = ANY
+    """Limits on the shape of tensors, whichever operator makes them."""
+
+    rank: NaturalLimit = ANY
+    """The rank of every tensor, constants and the graph's inputs and outputs included."""
+    batch: PositiveLimit = ANY
+    """Axis 0 of every rank-4 tensor that is not constant."""
+    channels: PositiveLimit = ANY
     """Axis 1 of every rank-4 tensor that is not constant."""
-    height: Limit = ANY
-    width: Limit = ANY
+    height: PositiveLimit = ANY
+    """Axis 2 of every rank-4 tensor that is not constant."""
+    width: PositiveLimit = ANY
+    """Axis 3 of every rank-4 tensor that is not constant."""
 
 
 class OpLimits(Section):
-    step: Limit = ANY
-    inputs: Limit = ANY
-    axis: Limit = ANY
-    modes: tuple[str, ...] | None = None
-    """The allowed values of the `mode` attribute (Pad, Resize, DepthToSpace)."""
-    host: bool = False
+    """Limits on one type of operator."""
+
+    step: SignedLimit = ANY
+    """Slice only: the step on every axis. A negative step reverses."""
+    inputs: PositiveLimit = ANY
+    """Concat only: the number of inputs."""
+    axis: SignedLimit = ANY
+    """Concat only: the axis along which rank-4 tensors are joined. In a list, -1 is axis 3."""
+    modes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """Pad, Resize and DepthToSpace only: the allowed values of the `mode` attribute, as ONNX spells them."""
+    host: Switch = False
     """The operator is legal, but runs on the host processor at `cost.host_cycles_per_byte`."""
+
+    @field_validator("axis")
+    @classmethod
+    def _count_axes_from_zero(cls, axis: Limit) -> Limit:
+        if any(bound is not None and bound < 0 for bound in (axis.min, axis.max)):
+            raise ValueError("a range counts axes from 0; for negative axes use a list, such as [1, -1]")
+        if axis.values is None:
+            return axis
+        if not all(-4 <= value < 4 for value in axis.values):
+            raise ValueError("the axes of a rank-4 tensor go from -4 to 3")
+        return Limit(tuple(sorted({value % 4 for value in axis.values})))
+
+
+def _as_op_limits(written: object) -> OpLimits | Literal[False]:
+    if (supported := as_switch(written)) is not None:
+        return OpLimits() if supported else False
+    if isinstance(written, dict | OpLimits):
+        return OpLimits.model_validate(written)
+    raise ValueError(f"expected true, false or a mapping of limits, not {show(written)}")
+
+
+OpSupport = Annotated[OpLimits | Literal[False], PlainValidator(_as_op_limits, json_schema_input_type=OpLimits | bool)]
+
+
+def _check_operator(op: str, limits: OpLimits) -> None:
+    import onnx.defs  # Slow to import, and only profiles that name operators need it.
+
+    if not onnx.defs.has(op):
+        known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+        raise BadEntry(f"ONNX has no such operator{suggest(op, known)}", op)
+    for key, operators in OPERATORS_WITH_KEY.items():
+        if op not in operators and getattr(limits, key) not in (ANY, None):
+            raise BadEntry(f"this key applies only to {', '.join(operators)}", op, key)
+    for mode in limits.modes or ():
+        if mode not in MODES[op]:
+            raise BadEntry(f"{show(mode)} is not a mode of {op}{suggest(mode, MODES[op])}", op, "modes")
 
 
 class Memory(Section):
-    input_bytes: int | None = None
-    weight_bytes: int | None = None
-    element_bytes: int = 1
-    bytes_per_cycle: float | None = None
+    """On-chip buffers, and the path to them."""
+
+    input_bytes: ByteSize | None = None
+    """The input buffer. One round of a Conv must fit: `min(H * span_w, W * span_h) * in_channels * element_bytes`."""
+    weight_bytes: ByteSize | None = None
+    """The weight buffer. One filter must fit: `kernel_h * kernel_w * group_in_channels * element_bytes`."""
+    element_bytes: Count = 1
+    """The bytes that one activation or weight takes on the device."""
+    bytes_per_cycle: Rate | None = None
+    """The bandwidth to main memory. Without it, moving data costs no cycles."""
 
 
 class Array(Section):
-    input_lanes: int
-    output_lanes: int
-    depthwise: Literal["one_lane", "channels", "windows"] = "one_lane"
-    zero_skip: bool = False
+    """The multiplier array, from which cycles are counted."""
+
+    input_lanes: Count
+    """Input channels that the array takes in one cycle."""
+    output_lanes: Count
+    """Output channels that the array works on in one cycle."""
+    depthwise: Annotated[DepthwiseMode, one_of(DepthwiseMode)] = "one_lane"
+    """How a depthwise Conv fills the output lanes.
+
+    - `one_lane`: it does not; each channel runs alone.
+    - `channels`: each lane takes a channel.
+    - `windows`: each lane takes an output position of the same channel.
+    """
+    zero_skip: Switch = False
+    """Whether the array skips weights that are zero."""
 
 
 class Overheads(Section):
-    node_cycles: int = 0
+    """Costs beyond arithmetic and traffic. They steer the choice among legal rewrites, and forbid none."""
+
+    node_cycles: Cycles = 0
     """Cycles to start any node that does work."""
-    weight_copy_cycles_per_byte: float = 0
+    weight_copy_cycles_per_byte: Price = 0
     """Charged for each Conv's weights, where the vendor's compiler stores a copy for every node that shares them."""
-    host_cycles_per_byte: float = 1
+    host_cycles_per_byte: Price = 1
     """What an operator marked `host` costs for each byte that it reads or writes."""
-    reshape_moves_data: bool = False
+    reshape_moves_data: Switch = False
     """Whether Reshape and its kin cost their traffic, as on devices that keep channels packed."""
 
 
 class Weights(Section):
-    format: WeightFormat = "dense"
+    """How the device stores weights."""
+
+    format: Annotated[WeightFormat, one_of(WeightFormat)] = "dense"
+    """The encoding of packed weights.
+
+    - `dense`: every weight as it is.
+    - `zero_run`: a run of zeros is a marker and a length.
+    - `bitmask`: one bit for each weight, then the weights that are not zero.
+    """
 
 
 class Target(Section):
     """A device, as the compiler sees it. A section of window rules is a tuple of alternatives; empty is unsupported."""
 
-    name: str
+    file_keys = ("format", "extends")
+
+    name: Annotated[str, Field(min_length=1)]
+    """The name in reports and in the names of output files. Left out: the profile's file name, less its suffix."""
     description: str = ""
-    evidence: Literal["vendor_compiler", "documents", "example"] | None = None
+    """One line about the device."""
+    evidence: Annotated[Evidence, one_of(Evidence)] | None = None
+    """What the limits rest on.
+
+    - `vendor_compiler`: confirmed by running the vendor's compiler.
+    - `documents`: taken from documents.
+    - `example`: no real device.
+    """
     sdk_version: str | None = None
+    """The release of the vendor's tools that the limits describe."""
     sources: tuple[str, ...] = ()
-    opset: Limit = ANY
-    dtypes: tuple[ElementType, ...] | None = None
+    """Where the limits come from."""
+    opset: PositiveLimit = ANY
+    """The ONNX opsets that the vendor's tools read. The source's is kept where it is allowed."""
+    dtypes: Annotated[tuple[Annotated[ElementType, one_of(ElementType)], ...], Field(min_length=1)] | None = None
+    """The types that the device computes in. A Conv on another type is a violation; in a QDQ model, its type is the
+    integer type of its activations. Leave this out if the vendor's tools quantize float models, or every float model
+    will be refused.
+    """
     tensor: TensorLimits = TensorLimits()
-    conv: tuple[WindowRule, ...] = (WindowRule(),)
-    depthwise: tuple[WindowRule, ...] = ()
-    conv_transpose: tuple[WindowRule, ...] = ()
-    conv1d: tuple[WindowRule, ...] = ()
-    conv3d: tuple[WindowRule, ...] = ()
-    pool: tuple[WindowRule, ...] = (WindowRule(),)
-    average_pool: tuple[WindowRule, ...] | None = None
+    """Limits on every tensor."""
+    conv: WindowRules = (WindowRule(),)
+    """2-D Conv. Left out: any."""
+    depthwise: WindowRules = ()
+    """Further alternatives for a 2-D Conv with groups = input channels = output channels > 1, which is legal if it
+    meets any rule here or in `conv`. Left out: only `conv` applies.
+    """
+    conv_transpose: WindowRules = ()
+    """2-D ConvTranspose. Left out: unsupported."""
+    conv1d: WindowRules = ()
+    """1-D Conv. Left out: unsupported."""
+    conv3d: WindowRules = ()
+    """3-D Conv. Left out: unsupported."""
+    pool: WindowRules = (WindowRule(),)
+    """2-D MaxPool and AveragePool. Left out: any."""
+    average_pool: WindowRules | None = None
     """Takes the place of `pool` for AveragePool."""
-    ops: dict[str, OpLimits | Literal[False]] = {}
-    other_ops: bool = True
+    ops: dict[str, OpSupport] = {}
+    """Other operators, by their ONNX names: `true`, `false`, or limits."""
+    other_ops: Switch = True
+    """Whether operators that the profile does not name are allowed."""
     memory: Memory = Memory()
+    """Buffers that a Conv must fit, and bandwidth."""
     array: Array | None = None
+    """The multiplier array. Without it, cost is multiplications first, then bytes moved."""
     cost: Overheads = Overheads()
+    """Further costs."""
     weights: Weights = Weights()
+    """How weights are stored."""
+
+    @field_validator("ops")
+    @classmethod
+    def _check_operators(cls, ops: dict[str, OpSupport]) -> dict[str, OpSupport]:
+        for op, limits in ops.items():
+            _check_operator(op, limits or OpLimits())
+        return ops
+
+    @property
+    def file_name(self) -> str:
+        """The name, cut down to what is safe inside a file name on any system."""
+        return re.sub(r"[^\w+-]+", "-", self.name)[:48].strip("-") or "target"
