@@ -142,6 +142,8 @@ class _Reader:
             if not isinstance(event, yaml.ScalarEvent):
                 raise here.error("a key must be a plain word", path)
             key = event.value
+            if ":" in key and not event.style:
+                raise here.error(f"{show(key)} needs a space after the colon", path)
             if key in entries:
                 raise here.error(f"repeated key; it is first given on line {entries[key].line}", (*path, key))
             self._charge(key, len(path), here)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import re
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, cast
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
@@ -34,17 +38,28 @@ class _AsWritten(GenerateJsonSchema):
         shown = isinstance(default := schema.get("default"), int | float | str) and default != ""
         return super().default_schema(schema) if shown else self.generate_inner(schema["schema"])
 
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        section = super().model_schema(schema)
+        for key, text in _field_docstrings(schema["cls"]):
+            section["properties"][key]["description"] = text
+        return section
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _field_docstrings(model: Any) -> Iterator[tuple[str, str]]:
+    # pydantic can do this itself, but only by parsing the source at every start of the program.
+    for statements in pairwise(cast(ast.ClassDef, ast.parse(inspect.getsource(model)).body[0]).body):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield key, re.sub(r"(?<=\S)\n(?=[^\n-])", " ", inspect.cleandoc(text)).strip()
 
 
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a profile file. The loader checks more, such as operator names and `min` against `max`."""
     generated = Target.model_json_schema(schema_generator=_AsWritten)
     sections, keys = generated["$defs"], generated["properties"]
-    for section in (generated, *sections.values()):
-        for key in section.get("properties", {}).values():
-            key["description"] = re.sub(r"(?<=\S)\n(?=[^\n-])", " ", key["description"]).strip()
     keys["sdk_version"]["type"] = ["string", "number"]
     keys["ops"] |= _operator_rules()
     # A profile that extends another may inherit these.

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from convlower.errors import ProfileError
 from convlower.profile.document import MAX_BYTES, Entry, KeyPath, parse
-from convlower.profile.schema import Target
+from convlower.profile.schema import BUILT_IN, Target
 from convlower.profile.values import BadEntry, show, suggest
 
 FORMAT = 1
@@ -50,8 +50,9 @@ def load_target(target: Target | str | os.PathLike[str]) -> Target:
         return target
     source = _locate(target, Path())
     profile = _resolve(source, _read(source), ())
+    keys = {"name": Path(source).stem} | profile.plain()
     try:
-        return Target.model_validate({"name": Path(source).stem} | profile.plain())
+        return Target.model_validate(keys, context=BUILT_IN if isinstance(source, str) else None)
     except ValidationError as error:
         raise _explain(error, profile) from None
 
@@ -76,8 +77,8 @@ def _read(source: Source) -> bytes:
 
 def _describe_missing(path: Path) -> str:
     names = builtin_names()
-    if not path.suffix and len(path.parts) == 1:
-        return f"no file or built-in target is named {show(path.name)}{suggest(path.name, names)}"
+    if not path.suffix and path.name not in names:
+        return f"{_label(path)}: no such file or built-in target{suggest(path.name, names)}"
     start = path.stem if path.stem in names else "npu"
     return f"{_label(path)}: no such file; to start from a built-in, run `convlower targets {start} > {_label(path)}`"
 

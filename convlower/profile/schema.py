@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from convlower.profile.limit import ANY, Limit
 from convlower.profile.values import (
@@ -51,6 +51,8 @@ MODES = {
     "DepthToSpace": ("DCR", "CRD"),
 }
 OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat",), "modes": tuple(MODES)}
+BUILT_IN = "built-in"
+"""The validation context of a profile whose operators the tests have checked, so that loading it needs no ONNX."""
 
 
 class Product(Section):
@@ -193,11 +195,11 @@ def _as_op_limits(written: object) -> OpLimits | Literal[False]:
     raise ValueError(f"expected true, false or a mapping of limits, not {show(written)}")
 
 
-OpSupport = Annotated[OpLimits | Literal[False], PlainValidator(_as_op_limits, json_schema_input_type=OpLimits | bool)]
+OpSupport = Annotated[OpLimits | Literal[False], BeforeValidator(_as_op_limits, json_schema_input_type=OpLimits | bool)]
 
 
 def _check_operator(op: str, limits: OpLimits) -> None:
-    import onnx.defs  # Slow to import, and only profiles that name operators need it.
+    import onnx.defs  # Slower to import than all the rest, and seldom needed.
 
     if not onnx.defs.has(op):
         known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
@@ -224,7 +226,7 @@ class Memory(Section):
 
 
 class Array(Section):
-    """The multiplier array, from which cycles are counted."""
+    """The multiplier array, from which cycles are counted. Both counts of lanes are required."""
 
     input_lanes: Count
     """Input channels that the array takes in one cycle."""
@@ -311,7 +313,7 @@ class Target(Section):
     """2-D MaxPool and AveragePool. Left out: any."""
     average_pool: WindowRules | None = None
     """Takes the place of `pool` for AveragePool."""
-    ops: dict[str, OpSupport] = {}
+    ops: dict[str, OpSupport] = Field(default_factory=dict)
     """Other operators, by their ONNX names: `true`, `false`, or limits."""
     other_ops: Switch = True
     """Whether operators that the profile does not name are allowed."""
@@ -326,9 +328,10 @@ class Target(Section):
 
     @field_validator("ops")
     @classmethod
-    def _check_operators(cls, ops: dict[str, OpSupport]) -> dict[str, OpSupport]:
-        for op, limits in ops.items():
-            _check_operator(op, limits or OpLimits())
+    def _check_operators(cls, ops: dict[str, OpSupport], info: ValidationInfo) -> dict[str, OpSupport]:
+        if info.context != BUILT_IN:
+            for op, limits in ops.items():
+                _check_operator(op, limits or OpLimits())
         return ops
 
     @property

@@ -8,13 +8,20 @@ from __future__ import annotations
 
 import difflib
 import re
-import reprlib
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
-from typing_extensions import TypeAliasType
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    RootModel,
+    model_validator,
+)
 
 from convlower.profile.limit import ANY, Limit
 
@@ -34,11 +41,9 @@ class BadEntry(ValueError):
 
 def show(value: object) -> str:
     """Quote a user's value in a message: short, and with no control character."""
-    return {list: "a list", dict: "a mapping"}.get(type(value)) or _QUOTER.repr(value)
-
-
-_QUOTER = reprlib.Repr()
-_QUOTER.maxstring = 60
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return f"{value[:60]!r}..." if isinstance(value, str) and len(value) > 60 else repr(value)
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
@@ -76,12 +81,12 @@ def _refuse_octal(value: object) -> None:
         raise ValueError(f"{show(value)} could be octal or decimal; write it without the leading zero")
 
 
-def _whole_number(value: object) -> int:
+def _whole_number(value: object, expected: str = "a whole number in plain digits") -> int:
     _refuse_octal(value)
     try:
         number = int(str(value), 0)
     except ValueError:
-        raise ValueError(f"expected a whole number in plain digits, not {show(value)}") from None
+        raise ValueError(f"expected {expected}, not {show(value)}") from None
     if abs(number) > _LARGEST:
         raise ValueError(f"{show(value)} is too large")
     return number
@@ -99,8 +104,8 @@ def _real_number(value: object) -> float:
 
 
 def _byte_size(value: object) -> int:
-    if not isinstance(value, str) or not (size := _BYTE_SIZE.fullmatch(" ".join(value.split()))):
-        return _whole_number(value)
+    if not (size := _BYTE_SIZE.fullmatch(" ".join(str(value).split()))):
+        return _whole_number(value, "a size such as 524288 or 512 KiB")
     count, unit = size["count"], size["unit"]
     if unit not in _BYTE_UNITS:
         prefix = unit[0].upper()
@@ -125,7 +130,7 @@ ByteSize = Annotated[int, Field(ge=1), BeforeValidator(_byte_size, json_schema_i
 class Section(BaseModel):
     """A mapping in a profile."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
     file_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that the loader has taken out already, and that are worth suggesting."""
 
@@ -174,7 +179,7 @@ def _read_limit(written: object) -> Limit:
         return ANY
     if re.fullmatch(r"-?\d{1,19}", number := str(written)):
         raise ValueError(
-            f"a bare number is ambiguous; write [{number}] for exactly {number}, or {{max: {number}}} for up to {number}"
+            f"a bare number is ambiguous; write [{number}] for only that, or {{max: {number}}} for at most"
         )
     raise ValueError(f"expected a list such as [1, 3] or a range such as {{min: 1, max: 3}}, not {show(written)}")
 
@@ -185,7 +190,8 @@ def _write_limit(limit: Limit) -> list[int] | dict[str, int]:
     return {key: bound for key, bound in (("min", limit.min), ("max", limit.max)) if bound is not None}
 
 
-WrittenLimit = TypeAliasType("WrittenLimit", Annotated[list[int], Field(min_length=1)] | Range | Literal["any"])
+class WrittenLimit(RootModel[Annotated[list[int], Field(min_length=1)] | Range | Literal["any"]]):
+    """A list of the allowed values, a range, or `any`."""
 
 
 def _limit_from(lowest: int) -> PlainValidator:

@@ -1,0 +1,50 @@
+format: 1
+name: nvdla-large
+description: NVDLA v1, large configuration, at int8
+evidence: documents
+sdk_version: nvdla/sw at 79538ba
+sources:
+  - nvdla/doc at 31f5740, doc/hw/v2/scalability.rst, doc/hw/v1/ias/unit_description.rst and doc/hw/format.rst
+  - nvdla/sw at 79538ba, kmd/firmware/include/opendla_initial.h and CompilerFeatures.md
+
+# Sizes, kernels, strides, dilations and pads are derived from the widths of the registers that hold them.
+# The device computes in int8, int16 and float16. `dtypes` is left out because float models are quantized later.
+# Not expressible: the mode that fills more lanes in a network's first layer.
+tensor:
+  rank: {max: 4}
+  batch: {max: 32}
+  channels: {max: 8192}
+  height: {max: 8192}
+  width: {max: 8192}
+
+conv:
+  kernel: {max: 32}
+  stride: {max: 8}
+  dilation: {max: 32}
+  pad_begin: {max: 31}
+  pad_end: {max: 63}
+  groups: [1]                   # its compiler takes groups in float16 only
+  require: [pad_within_kernel]  # the nearest to the documented "no pad above the kernel's size"
+
+conv_transpose:
+  stride: {max: 32}
+  pad: [0]
+  # Unknown; safe choices.
+  kernel: {max: 32}
+  dilation: [1]
+  groups: [1]
+
+pool:
+  stride: {max: 16}
+  pad: {max: 7}
+  # Unknown; safe choices.
+  kernel: {max: 3}
+  dilation: [1]
+
+ops:
+  Slice: {step: [1]}  # unknown; a safe choice
+
+# Inputs and weights share one buffer of this size. Each is held to the whole of it, as their sum is not expressible.
+memory: {input_bytes: 512 KiB, weight_bytes: 512 KiB}
+array: {input_lanes: 64, output_lanes: 32}
+weights: {format: bitmask}  # the device's own layout adds group sizes and alignment
