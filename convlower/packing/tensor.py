@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 # Work goes block by block, so that the temporaries stay in the processor's cache.
-BLOCK_WEIGHTS = 1 << 16
+BLOCK_WEIGHTS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class WeightTensor:
             rows = self.values[filters].reshape(-1, layout.filter_size)
             if self.zero_points is not None:
                 yield rows, rows == layout.zeros(filters)[:, None]
-            elif rows.dtype == np.float16:  # NumPy compares these in software, ten times slower.
+            elif rows.dtype == np.float16:  # NumPy compares these in software, which is slow.
                 yield rows, rows.view(np.uint16) & 0x7FFF == 0
             else:
                 yield rows, rows == 0
