@@ -1,0 +1,56 @@
+"""convlower: an ONNX-to-ONNX compiler that makes a trained network legal and cheap on an NPU."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from convlower.errors import (
+    BudgetError,
+    ConvlowerError,
+    InputError,
+    ModelError,
+    NotLegalError,
+    ProfileError,
+    VerificationError,
+    WeightFileError,
+)
+
+if TYPE_CHECKING:
+    from convlower.api import check, compile
+    from convlower.io_layout import Layout, io_layouts, to_lowered, to_source
+    from convlower.legality import Violation
+    from convlower.packing import unpack
+    from convlower.profile import Target, load_target
+    from convlower.report import Report
+    from convlower.result import Result
+    from convlower.simulator import Simulation, simulate
+    from convlower.verification import Verification, verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "BudgetError", "ConvlowerError", "InputError", "Layout", "ModelError", "NotLegalError", "ProfileError", "Report",
+    "Result", "Simulation", "Target", "Verification", "VerificationError", "Violation", "WeightFileError", "check",
+    "compile", "io_layouts", "load_target", "simulate", "to_lowered", "to_source", "unpack", "verify",
+]  # fmt: skip
+
+# onnx and pydantic take most of a second to import, which `convlower --help` should not pay.
+_HOMES = {
+    "api": ("check", "compile"),
+    "io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
+    "legality": ("Violation",),
+    "packing": ("unpack",),
+    "profile": ("Target", "load_target"),
+    "report": ("Report",),
+    "result": ("Result",),
+    "simulator": ("Simulation", "simulate"),
+    "verification": ("Verification", "verify"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"convlower.{module}"), name)
+        raise AttributeError(f"module 'convlower' has no attribute {name!r}")

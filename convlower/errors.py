@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     from convlower.report import Report
+    from convlower.verification import Verification
 
 
 class ConvlowerError(Exception):
@@ -47,7 +48,12 @@ class VerificationError(ConvlowerError):
     """The lowered model differs from its source, or one of the two could not be run."""
 
     exit_status = 3
+    verification: Verification | None = None
 
 
 class Decline(Exception):
     """Raised by a rewrite that cannot be made. The message is the reason that the user reads."""
+
+
+class TooManyNodes(Decline):
+    """A rewrite would pass the node budget."""

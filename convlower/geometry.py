@@ -89,6 +89,17 @@ class Axis:
         least = (count - 1) * self.stride + self.span - self.size - self.pad_begin
         return self.with_pads(self.pad_begin, max(least, min(0, least + self.stride - 1)))
 
+    def tight(self) -> Axis:
+        """With the end pad or crop that leaves nothing after the last window."""
+        return self.with_pads(self.pad_begin, self.pad_end - (self.padded - self.span) % self.stride)
+
+    def covered(self) -> int:
+        """How many input positions lie within the span of some window."""
+        starts = range(-self.pad_begin, self.out * self.stride - self.pad_begin, self.stride)
+        if self.stride <= self.span:
+            return max(min(starts[-1] + self.span, self.size) - max(starts[0], 0), 0)
+        return sum(max(min(start + self.span, self.size) - max(start, 0), 0) for start in starts)
+
     def leaving_pads(self, begin: int, end: int) -> Axis:
         """The axis after all but these pads have been applied to the input itself."""
         return Axis(self.padded - begin - end, self.kernel, self.stride, self.dilation, begin, end)

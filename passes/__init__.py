@@ -1,0 +1,26 @@
+"""The built-in rewrites. Window rules run in the order of their stages; an operator's passes are tried as listed."""
+
+from convlower.rules import Pass
+
+from .operators import elementwise, expansions, norms, reductions, resize, shapes
+from .windows import (
+    axes,
+    borders,
+    channels,
+    depth,
+    fit,
+    groups,
+    kernel,
+    means,
+    pools,
+    regroup,
+    strides,
+    strips,
+    transposed,
+)
+
+_MODULES = (
+    *(axes, depth, transposed, means, pools, regroup, strides, kernel, fit, borders, groups, channels, strips),
+    *(elementwise, expansions, shapes, reductions, norms, resize),
+)
+PASSES = tuple(dict.fromkeys(each for module in _MODULES for each in vars(module).values() if isinstance(each, Pass)))

@@ -1,0 +1,1 @@
+"""The working graph, and the way in from ONNX and back out."""

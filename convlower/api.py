@@ -1,0 +1,75 @@
+"""`compile` and `check`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from convlower.compiler import Compilation
+from convlower.device import Conv3dForm
+from convlower.errors import NotLegalError
+from convlower.files import StrPath
+from convlower.graph.reading import read_graph
+from convlower.graph.stored import ModelLike, load_model
+from convlower.io_layout import IoLayout
+from convlower.legality import Constraints, Violation
+from convlower.options import DEFAULT_MAX_NODES, Options, Progress
+from convlower.profile import Target, load_target
+from convlower.result import Result
+from convlower.verification import Inputs
+
+
+def compile(
+    model: ModelLike,
+    target: Target | StrPath,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Inputs | None = None,
+    io_layout: IoLayout = "same-bytes",
+    conv3d: Conv3dForm = "auto",
+    optimize: bool = True,
+    allow_violations: bool = False,
+    verify: bool = True,
+    tolerance: float | None = None,
+    prune_below: float | None = None,
+    sparsity: float | str | None = None,
+    max_nodes: int = DEFAULT_MAX_NODES,
+    max_cycles: int | None = None,
+    max_weight_bytes: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Lower `model` for `target`, and verify the result. The caller's ModelProto is not changed.
+
+    Raises NotLegalError, VerificationError (both carry a `report`) or InputError.
+    """
+    options = Options(
+        input_shapes, inputs, io_layout, conv3d, optimize, allow_violations, verify, tolerance, prune_below, sparsity,
+        max_nodes, max_cycles, max_weight_bytes, progress or (lambda doing, done, total: None),
+    )  # fmt: skip
+    profile = load_target(target)
+    return Compilation(load_model(model), profile, options).run()
+
+
+def check(
+    model: ModelLike,
+    target: Target | StrPath,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    try_compile: bool = False,
+) -> list[Violation]:
+    """Every limit of `target` that `model` breaks. With `try_compile`, each says whether `compile` mends it."""
+    profile, source = load_target(target), load_model(model)
+    found = Constraints(profile).violations(read_graph(source, input_shapes), source.opset)
+    if not found or not try_compile:
+        return found
+    try:
+        remaining = compile(
+            model, profile, input_shapes=input_shapes, optimize=False, allow_violations=True, verify=False
+        ).report.violations
+    except NotLegalError as error:
+        return [replace(each, mendable=False, reason=str(error)) for each in found]
+    left = {(each.node, each.limit): each.reason for each in remaining}
+    return [
+        replace(each, mendable=(each.node, each.limit) not in left, reason=left.get((each.node, each.limit), ""))
+        for each in found
+    ]

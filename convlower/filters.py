@@ -1,0 +1,140 @@
+"""A convolution's weights and bias, and the ways to cut and move them. Integers are never requantized."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from math import prod
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlower.geometry import NO_TAP, TapTable
+
+Array = NDArray[Any]
+_P = ParamSpec("_P")
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The scale and zero point of integer weights: one of each, or one for each filter."""
+
+    scale: Array
+    zero: Array
+    domain: str = ""
+
+    def select(self, filters: Array | slice) -> Scales:
+        return Scales(self.scale[filters], self.zero[filters], self.domain) if self.scale.ndim else self
+
+    def zero_for(self, weights: Array) -> Array:
+        return self.zero.reshape(-1, *[1] * (weights.ndim - 1))
+
+
+def _shared(derive: Callable[Concatenate[Filters, _P], Filters]) -> Callable[Concatenate[Filters, _P], Filters]:
+    """Derive each result once, so that frames and strips that use the same weights get the same constant."""
+
+    @wraps(derive)
+    def remembered(self: Filters, /, *args: _P.args, **kwargs: _P.kwargs) -> Filters:
+        if (key := (derive, args)) not in self._derived:
+            self._derived[key] = derive(self, *args, **kwargs)
+        return self._derived[key]
+
+    return remembered
+
+
+@dataclass(frozen=True, eq=False)
+class Filters:
+    """`values` is `[out, in/groups, *kernel]`. Integer weights are held less their zero point, so zero is 0."""
+
+    name: str
+    values: Array
+    scales: Scales | None = None
+    bias: Array | None = None
+    bias_scales: Scales | None = None
+    _derived: dict[Hashable, Filters] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def stored(
+        cls, name: str, values: Array, scales: Scales | None, bias: Array | None, bias_scales: Scales | None
+    ) -> Filters:
+        if scales is not None and scales.zero.any():
+            values = values.astype(f"i{2 * values.itemsize}") - scales.zero_for(values)
+        return cls(name, values, scales, bias, bias_scales)
+
+    @property
+    def stored_values(self) -> Array:
+        if self.scales is None or not self.scales.zero.any():
+            return self.values
+        return np.asarray(self.values + self.scales.zero_for(self.values), self.scales.zero.dtype)
+
+    @cached_property
+    def is_zero(self) -> bool:
+        return not (self.values[0].any() or self.values.any())
+
+    @cached_property
+    def used_taps(self) -> Array:
+        """For each tap, whether any filter has a weight there."""
+        first = np.asarray(self.values[0].any(axis=0))
+        return first if first.all() else np.asarray(self.values.any(axis=(0, 1)))
+
+    @_shared
+    def select(self, filters: range, channels: range) -> Filters:
+        rows = slice(filters.start, filters.stop)
+        return self._with(self.values[rows, channels.start : channels.stop], rows)
+
+    @_shared
+    def repeated(self, times: int) -> Filters:
+        rows = np.tile(np.arange(len(self.values)), times)
+        return self._with(self.values[rows], rows)
+
+    @_shared
+    def reshaped(self, kernel: tuple[int, ...]) -> Filters:
+        return self._with(self.values.reshape(*self.values.shape[:2], *kernel))
+
+    @_shared
+    def rearranged(self, tables: tuple[TapTable, ...]) -> Filters:
+        """New kernels from a table for each axis. Filters become (filter, phase), and channels (phase, channel)."""
+        indices = [np.array(table) for table in tables]
+        values = self.values
+        for axis in reversed(range(len(tables))):
+            values = _take(values, indices[axis], 2 + axis)
+        outs, ins, taps = (range(2 + part, values.ndim, 3) for part in range(3))
+        phases = prod(index.shape[0] for index in indices)
+        values = values.transpose(0, *outs, *ins, 1, *taps)
+        values = values.reshape(len(values) * phases, -1, *(index.shape[2] for index in indices))
+        return self._with(values, np.repeat(np.arange(len(self.values)), phases))
+
+    @_shared
+    def block_diagonal(self, groups: int, merged: int) -> Filters:
+        """Each `merged` of the `groups` as one dense group."""
+        filters, channels, *kernel = self.values.shape
+        blocks = self.values.reshape(groups // merged, merged, filters // groups, channels, *kernel)
+        dense = np.zeros((*blocks.shape[:3], merged, channels, *kernel), blocks.dtype)
+        for group in range(merged):
+            dense[:, group, :, group] = blocks[:, group]
+        return self._with(dense.reshape(filters, merged * channels, *kernel))
+
+    @_shared
+    def grown(self, filters: int, channels: int) -> Filters:
+        """With zeros up to this many filters and channels. The added filters' results mean nothing."""
+        values = np.zeros((filters, channels, *self.values.shape[2:]), self.values.dtype)
+        values[: len(self.values), : self.values.shape[1]] = self.values
+        return self._with(values, np.minimum(np.arange(filters), len(self.values) - 1))
+
+    def _with(self, values: Array, filters: Array | slice = slice(None)) -> Filters:
+        bias = None if self.bias is None else self.bias[filters]
+        scales, bias_scales = (each and each.select(filters) for each in (self.scales, self.bias_scales))
+        return Filters(self.name, values, scales, bias, bias_scales)
+
+
+def _take(values: Array, index: Array, axis: int) -> Array:
+    """`np.take`, giving zeros for NO_TAP, and a view where the taps are a plain run."""
+    first, before = int(index.flat[0]), (slice(None),) * axis
+    if first != NO_TAP and (index.ravel() == np.arange(first, first + index.size)).all():
+        run = values[(*before, slice(first, first + index.size))]
+        return run.reshape(*values.shape[:axis], *index.shape, *values.shape[axis + 1 :])
+    taken = np.take(values, index, axis)
+    taken[(*before, index == NO_TAP)] = 0
+    return taken

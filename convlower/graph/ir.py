@@ -1,0 +1,167 @@
+"""Values, nodes and graphs. Nodes are spelled the same at every opset: see `signatures`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import onnx
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+UNKNOWN = -1
+
+
+def is_static(shape: Shape | None) -> bool:
+    """Whether every size is known, and the tensor is not empty."""
+    return shape is not None and all(size > 0 for size in shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Quant:
+    """The grid of an activation: `(integer - zero) * scale`."""
+
+    scale: float
+    zero: int
+    dtype: DType
+    domain: str = ""
+    pending: int = 0  # Numbers the grids of partial sums, whose scale calibration has yet to find.
+
+
+@dataclass(frozen=True, slots=True)
+class Counterpart:
+    """The source tensor that a value must equal, so that verification can compare the two."""
+
+    name: str
+    channels: tuple[int, ...] | None = None  # Those that are left of it, where pruning removed some.
+    grid: Quant | None = None  # Where the source holds the integers themselves.
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor. `name` is a wish until the graph is written; an omitted optional output has none."""
+
+    name: str
+    dtype: DType | None = None
+    shape: Shape | None = None
+    data: Array | None = field(default=None, repr=False)
+    quant: Quant | None = None
+    producer: Node | None = field(default=None, repr=False)
+    declared: onnx.ValueInfoProto | None = field(default=None, repr=False)
+    counterpart: Counterpart | None = None
+
+    @classmethod
+    def of(cls, name: str, data: Array) -> Value:
+        return cls(name, data.dtype, data.shape, data)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, or 0 where that is unknown."""
+        return prod(self.shape) if self.shape is not None and UNKNOWN not in self.shape else 0
+
+    @property
+    def constant(self) -> bool:
+        """Whether this is stored data, directly or behind DequantizeLinear."""
+        if self.data is not None:
+            return True
+        node = self.producer
+        return node is not None and node.op == "DequantizeLinear" and all(v.data is not None for v in node.operands)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str
+    inputs: list[Value | None]
+    outputs: list[Value]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    domain: str = ""
+    origin: str = ""  # The source node that this one stands for.
+    rule: str = ""  # The rewrite that emitted it; empty for a node kept as it was.
+    source: onnx.NodeProto | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for value in self.outputs:
+            value.producer = self
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
+
+    def input(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def reads(self) -> list[Value]:
+        """Its operands, and the outer values that its bodies use."""
+        return [*self.operands, *(value for body in self.bodies for value in body.captured())]
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    """Nodes in an order in which they can run. Constants are the values with `data`."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+    name: str = "graph"
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of If, Loop and Scan bodies included."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.walk()
+
+    def captured(self) -> list[Value]:
+        """The values that it uses and does not define."""
+        own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
+        used = [*(value for node in self.nodes for value in node.reads()), *self.outputs]
+        return [value for value in dict.fromkeys(used) if value not in own]
+
+    def readers(self) -> defaultdict[Value, list[Node | None]]:
+        """Who uses each value. `None` stands for the graph's caller."""
+        readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.reads():
+                readers[value].append(node)
+        for value in self.outputs:
+            readers[value].append(None)
+        return readers
+
+    def sweep(self) -> None:
+        """Drop the nodes that no output needs, and those whose results are already known."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if any(value in needed and value.data is None for value in node.outputs):
+                for body in node.bodies:
+                    body.sweep()
+                needed.update(node.reads())
+                kept.append(node)
+        self.nodes = kept[::-1]
+
+
+class Names:
+    """Issues names that differ from each other."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, wish: str) -> str:
+        name = wish
+        while name in self._uses:
+            self._uses[wish] += 1
+            name = f"{wish}_{self._uses[wish]}"
+        self._uses[name] = 0
+        return name

@@ -1,0 +1,50 @@
+"""Running a model in onnxruntime, with no graph optimisation: that would move a QDQ model's results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from convlower.graph.ir import Array
+from convlower.graph.stored import Stored
+
+_NEWEST_IR_FOR_ALL_RUNTIMES = 10
+
+
+class RunError(Exception):
+    """onnxruntime refused a model or its inputs."""
+
+
+class Session:
+    """Runs `model`, giving the named tensors, which need not be among its outputs."""
+
+    def __init__(self, model: Stored, wanted: Sequence[str], threads: int = 0) -> None:
+        import onnxruntime as ort
+
+        skeleton = model.fork().skeleton
+        # onnx stamps new files with an IR version that onnxruntime may not know yet, whatever they hold.
+        skeleton.ir_version = min(max(skeleton.ir_version, 4), _NEWEST_IR_FOR_ALL_RUNTIMES)
+        self._wanted = list(dict.fromkeys(wanted))
+        del skeleton.graph.output[:], skeleton.graph.value_info[:]
+        for name in self._wanted:
+            skeleton.graph.output.add(name=name)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.intra_op_num_threads = threads
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        self._weights = [ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in model.weights.values()]
+        options.add_external_initializers(list(model.weights), self._weights)
+        try:
+            self._session = ort.InferenceSession(skeleton.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise RunError(str(error).strip()) from error
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
+        try:
+            return dict(zip(self._wanted, self._session.run(self._wanted, dict(feed)), strict=True))
+        except Exception as error:
+            raise RunError(str(error).strip()) from error

@@ -1,0 +1,174 @@
+"""Between window nodes (Conv, ConvTranspose, MaxPool, AveragePool) and their descriptions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convlower.errors import Decline, ModelError
+from convlower.filters import Filters
+from convlower.geometry import Axis, TransposedAxis
+from convlower.graph.ir import UNKNOWN, Node, Value
+from convlower.graph.quantization import stored_form
+from convlower.layers import STAND_IN_SIZE, Conv, Layer, Pool, PoolKind
+
+LOWERABLE = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+_WEIGHT_INPUT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+
+
+def is_window(node: Node) -> bool:
+    return not node.domain and (node.op in _WEIGHT_INPUT or node.op in _POOLS)
+
+
+def auto_pad(node: Node) -> str:
+    return str(node.attrs.get("auto_pad", "NOTSET"))
+
+
+def weight_of(node: Node) -> Value | None:
+    return node.input(_WEIGHT_INPUT[node.op]) if node.op in _WEIGHT_INPUT and not node.domain else None
+
+
+def describe(node: Node) -> Layer | None:
+    """The node's geometry, without its weights. None if it is no window, or if its kernel is not known."""
+    if not is_window(node) or not node.operands:
+        return None
+    x, weight, attrs = node.operands[0], weight_of(node), node.attrs
+    if weight is not None and (weight.shape is None or UNKNOWN in weight.shape):
+        return None
+    kernel = weight.shape[2:] if weight is not None and weight.shape else attrs.get("kernel_shape", ())
+    shape = x.shape if x.shape is not None else (UNKNOWN,) * (len(kernel) + 2)
+    axes = tuple(_axis(node, i, len(kernel), size, kernel[i]) for i, size in enumerate(shape[2:]))
+    common: dict[str, Any] = {
+        "batch": max(shape[0], 1),
+        "axes": axes,
+        "open_sized": min(shape[0], *shape[2:]) < 1,
+        "quantized": x.quant is not None,
+    }
+    if weight is None or weight.shape is None:
+        kind: PoolKind = "max" if node.op == "MaxPool" else "mean" if attrs.get("count_include_pad") else "inner_mean"
+        ceil = bool(attrs.get("ceil_mode")) and not auto_pad(node).startswith("SAME")
+        return Pool(groups=max(shape[1], 1), kind=kind, ceil=ceil, **common).simplified()
+    groups, (first, second) = attrs.get("group", 1), weight.shape[:2]
+    group_in, group_out = (first // groups, second) if node.op == "ConvTranspose" else (second, first // groups)
+    return Conv(groups=groups, group_in=group_in, group_out=group_out, **common)
+
+
+def with_filters(node: Node, conv: Conv) -> Conv:
+    """The description with the node's weights attached. Raises Decline if they cannot be rewritten."""
+    values, scales = stored_form(node.operands[1], filter_axis=int(conv.transposed))
+    bias, bias_scales = stored_form(node.operands[2], filter_axis=0) if node.input(2) else (None, None)
+    if conv.transposed:
+        values = swap_channel_axes(values, conv.groups)
+        scales = scales and scales.select(np.tile(np.arange(conv.group_out), conv.groups))
+    return replace(conv, filters=Filters.stored(node.operands[1].name, values, scales, bias, bias_scales))
+
+
+def swap_channel_axes(weights: Any, groups: int) -> Any:
+    """Between Conv's `[out, in/groups, ...]` and ConvTranspose's `[in, out/groups, ...]`."""
+    grouped = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+    return grouped.reshape(-1, *grouped.shape[2:])
+
+
+def attributes(layer: Layer) -> dict[str, Any]:
+    """Every attribute of the layer's node, spelled out."""
+    axes = layer.axes
+    attrs: dict[str, Any] = {
+        "kernel_shape": tuple(axis.kernel for axis in axes),
+        "strides": tuple(axis.stride for axis in axes),
+        "dilations": tuple(axis.dilation for axis in axes),
+        "pads": (*(axis.pad_begin for axis in axes), *(axis.pad_end for axis in axes)),
+    }
+    if isinstance(layer, Pool):
+        counting = {} if layer.kind == "max" else {"count_include_pad": int(layer.kind == "mean")}
+        return attrs | {"ceil_mode": int(layer.ceil)} | counting
+    if extra := tuple(axis.output_padding for axis in axes if isinstance(axis, TransposedAxis)):
+        attrs["output_padding"] = extra
+    return attrs | {"group": layer.groups}
+
+
+def explicit_attributes(node: Node, layer: Layer) -> dict[str, Any]:
+    """The node's attributes with numbers in place of `auto_pad` and `output_shape`."""
+    if pads_need_sizes(node, layer):
+        raise Decline("its auto_pad depends on sizes that are symbolic")
+    kept = {name: value for name, value in node.attrs.items() if name not in ("auto_pad", "output_shape")}
+    return kept | {name: value for name, value in attributes(layer).items() if node.op != "LpPool" or name == "pads"}
+
+
+def pads_need_sizes(node: Node, layer: Layer) -> bool:
+    strided_same = auto_pad(node).startswith("SAME") and any(axis.stride > 1 for axis in layer.axes)
+    return layer.open_sized and ("output_shape" in node.attrs or (strided_same and node.op != "ConvTranspose"))
+
+
+def correct_shapes(node: Node) -> None:
+    """Put the sizes that runtimes produce in place of onnx's inference, which errs on ceil_mode and SAME."""
+    if (layer := describe(node)) is None:
+        return
+    shape = node.operands[0].shape or (UNKNOWN,) * (len(layer.axes) + 2)
+    channels = shape[1] if isinstance(layer, Pool) else layer.out_channels
+    sizes = (UNKNOWN if size < 1 else out for size, out in zip(shape[2:], layer.out_shape[2:], strict=True))
+    result = (shape[0], channels, *sizes)
+    for value in node.outputs:
+        value.shape = result
+
+
+def validate(node: Node) -> None:
+    """Refuse geometry that the onnx checker lets through and no runtime can compute."""
+    if is_window(node) and (fault := _fault(node)):
+        raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {fault}")
+
+
+def _fault(node: Node) -> str | None:
+    attrs, weight = node.attrs, weight_of(node)
+    if node.input(0) is None or (node.op in _WEIGHT_INPUT and weight is None):
+        return "an input is missing"
+    if weight is not None and (weight.shape is None or UNKNOWN in weight.shape):
+        return None
+    shape = node.operands[0].shape
+    kernel = attrs.get("kernel_shape", ()) if weight is None else (weight.shape or ())[2:]
+    if not isinstance(kernel, tuple) or not kernel or (shape is not None and len(shape) != len(kernel) + 2):
+        return f"a kernel of {kernel} does not suit an input of shape {shape}"
+    if attrs.get("kernel_shape", kernel) != kernel:
+        return f"kernel_shape is {attrs['kernel_shape']}, but the weights' is {kernel}"
+    least = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+    for name, values in ({key: attrs[key] for key in least if key in attrs} | {"kernel_shape": kernel}).items():
+        count = len(kernel) * (1 + (name == "pads"))
+        if not isinstance(values, tuple) or len(values) != count or min(values) < least[name]:
+            return f"{name} must be {count} numbers of at least {least[name]}, not {values}"
+    if auto_pad(node) not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        return f"auto_pad is {auto_pad(node)!r}"
+    if auto_pad(node) != "NOTSET" and any(attrs.get("pads", ())):
+        return "it has both pads and auto_pad"
+    groups = attrs.get("group", 1)
+    if weight is not None and weight.shape and (not isinstance(groups, int) or groups < 1 or weight.shape[0] % groups):
+        return f"{groups} groups do not divide its {weight.shape[0]} filters"
+    layer = describe(node)
+    assert layer is not None
+    if isinstance(layer, Conv):
+        if shape is not None and shape[1] not in (UNKNOWN, layer.in_channels):
+            return f"its input has {shape[1]} channels, but its weights take {layer.in_channels}"
+        bias = node.input(2) if node.op in LOWERABLE else None
+        if bias is not None and bias.shape not in (None, (UNKNOWN,), (layer.out_channels,)):
+            return f"its bias has shape {bias.shape}, but it has {layer.out_channels} filters"
+    if min(layer.out_shape) < 1:
+        return f"a kernel of {kernel} leaves no output from an input of shape {shape}"
+    return None
+
+
+def _axis(node: Node, index: int, rank: int, size: int, kernel: int) -> Axis:
+    attrs, padding = node.attrs, auto_pad(node)
+    stride, dilation = (attrs[name][index] if name in attrs else 1 for name in ("strides", "dilations"))
+    pads = attrs["pads"][index::rank] if "pads" in attrs else (0, 0)
+    size = size if size > 0 else STAND_IN_SIZE + kernel * dilation
+    if node.op != "ConvTranspose":
+        axis = Axis(size, kernel, stride, dilation, *pads)
+        return axis.same_padded(padding == "SAME_LOWER") if padding.startswith("SAME") else axis
+    extra = attrs["output_padding"][index] if "output_padding" in attrs else 0
+    spread = TransposedAxis(size, kernel, stride, dilation, pads[0], pads[1], extra)
+    if "output_shape" in attrs:
+        return spread.sized(attrs["output_shape"][index - rank], padding != "SAME_UPPER")
+    if padding.startswith("SAME"):
+        return spread.sized(min(size * stride, spread.out), padding == "SAME_LOWER")
+    return spread

@@ -1,0 +1,256 @@
+"""One walk over the source graph, in which each node is kept, planned as a layer, or said in the builder's verbs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from convlower.build import Tensor, View
+from convlower.build.tensors import inverse
+from convlower.cost import node_cost, ranking
+from convlower.errors import BudgetError, Decline, TooManyNodes
+from convlower.graph import windows
+from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.graph.quantization import grid_of, rounded_from
+from convlower.io_layout import IoLayout, Layout
+from convlower.layers import Conv, Finish, Layer
+from convlower.planning import KEEP, Choice, GraphBuilder, Planner
+from convlower.rules import OperatorPass, Stage
+
+SYMBOLIC = "some of its sizes are symbolic: give them with --input-shape"
+_ACTIVATIONS = ("Relu", "Clip", "LeakyRelu")
+
+
+@dataclass
+class Outcome:
+    """What became of the source's nodes and values. Nodes go by name."""
+
+    tensors: dict[Value, Tensor] = field(default_factory=dict)
+    rewritten: dict[Value, Node] = field(default_factory=dict)  # Values that verification should compare.
+    choices: dict[str, Sequence[Choice]] = field(default_factory=dict)  # The best first.
+    passes: dict[str, str] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    pending_scales: dict[int, Value] = field(default_factory=dict)
+
+
+class Lowering:
+    def __init__(self, planner: Planner, passes: Sequence[OperatorPass], outer: Lowering | None = None) -> None:
+        self._planner, self._device, self._passes = planner, planner.device, passes
+        self._b = GraphBuilder(planner, outer and outer._b)
+        self.outcome: Outcome = outer.outcome if outer else Outcome(pending_scales=self._b.constants.pending)
+        self._readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        self._finished: set[Node] = set()  # Activations that went into the layer before them.
+
+    def graph(self, source: Graph, style: IoLayout | None, step: Callable[[], None] = lambda: None) -> Graph:
+        """A body, whose inputs and outputs must keep their shapes, has no `style`."""
+        self._readers = source.readers()
+        inputs = [self._input(value, style) for value in source.inputs]
+        for node in source.nodes:
+            self._b.origin, self._b.rule = node.name, ""
+            try:
+                self._node(node)
+            except TooManyNodes as error:
+                raise BudgetError(f"{node.name} ({node.op}): {error}; --max-nodes raises the budget") from error
+            step()
+        self._b.rule = "output"
+        outputs = {value: self._output(value, style, inputs) for value in dict.fromkeys(source.outputs)}
+        lowered = Graph(self._b.nodes, inputs, [outputs[value] for value in source.outputs], source.name)
+        lowered.sweep()
+        return lowered
+
+    def _tensor(self, value: Value) -> Tensor:
+        return self.outcome.tensors.get(value) or View.of(value)
+
+    def _layout(self, value: Value, style: IoLayout | None) -> Layout | None:
+        if style is None or value.shape is None or not is_static(value.shape):
+            return None
+        if layout := Layout.choose(value.shape, style, self._device.fits):
+            self.outcome.layouts[value.name] = layout
+        return layout
+
+    def _input(self, source: Value, style: IoLayout | None) -> Value:
+        value, layout = replace(source), self._layout(source, style)
+        self.outcome.tensors[source] = View.of(value)
+        if layout is not None:
+            value.shape = layout.shape
+            self.outcome.tensors[source] = self._b.transpose(View(value, layout.permuted_shape), inverse(layout.perm))
+        elif source.shape is not None and not is_static(source.shape):
+            self.outcome.refusals[source.name] = SYMBOLIC
+        return value
+
+    def _output(self, source: Value, style: IoLayout | None, inputs: Sequence[Value]) -> Value:
+        b, x = self._b, self._tensor(source)
+        b.origin = source.producer.name if source.producer else source.name
+        try:
+            layout = self._layout(source, style)
+            value = b.value(b.transpose(x, layout.perm), layout.shape) if layout else b.forced(x)
+        except Decline as decline:
+            raise Decline(f"output {source.name!r} cannot be put together: {decline}") from decline
+        if style is not None and value in inputs and value.name == source.name:
+            return value
+        if value.declared is not None or value.data is not None or value.producer not in b.nodes:
+            value = b.unchecked("Identity", value, value.shape)
+        value.name, value.declared = source.name, source.declared
+        return value
+
+    def _node(self, node: Node) -> None:
+        if node in self._finished:
+            self.outcome.tensors[node.outputs[0]] = self._tensor(node.operands[0])
+            self.outcome.passes[node.name] = "applied to each part of the layer before"
+            return
+        try:
+            results = self._rounding(node) or (self._layer(node) if windows.is_window(node) else self._operator(node))
+        except TooManyNodes:
+            raise
+        except Decline as decline:
+            self.outcome.refusals[node.name], results = str(decline), None
+        if results is None:
+            self._keep(node)
+            return
+        for value, result in zip(node.outputs, results, strict=False):
+            assert value.shape is None or not is_static(value.shape) or result.shape == value.shape, node.name
+            self.outcome.tensors[value] = result
+            # A result that has already taken the rounding after it is compared there.
+            if result.quant is None or value.quant is not None or not self._finish(node):
+                self.outcome.rewritten[value] = node
+                if (
+                    isinstance(result, View)
+                    and result.at_rest
+                    and (made := result.value.producer)
+                    and made.origin == node.name
+                ):
+                    result.value.name = value.name
+
+    def _keep(self, node: Node) -> None:
+        b, attrs = self._b, dict(node.attrs)
+        b.rule = "back to the source's shape"
+        try:
+            inputs = [value and b.forced(self._tensor(value)) for value in node.inputs]
+        except Decline as decline:
+            raise Decline(f"the inputs of {node.name} ({node.op}) cannot be put together: {decline}") from decline
+        for name, body in attrs.items():
+            if isinstance(body, Graph):
+                attrs[name] = Lowering(self._planner, self._passes, self).graph(body, None)
+        if (layer := windows.describe(node)) is not None and not windows.pads_need_sizes(node, layer):
+            attrs = windows.explicit_attributes(node, layer)
+        outputs = [
+            replace(value, declared=value.declared if node.domain or value.dtype is None else None)
+            for value in node.outputs
+        ]
+        b.record(replace(node, inputs=inputs, outputs=outputs, attrs=attrs))
+        self.outcome.tensors |= {source: View.of(value) for source, value in zip(node.outputs, outputs, strict=True)}
+        self.outcome.rewritten |= {value: node for value in node.outputs if value.quant is not None}
+
+    def _rounding(self, node: Node) -> list[Tensor] | None:
+        """A QuantizeLinear and DequantizeLinear pair is one step, and none at all after a layer that has taken it."""
+        if (source := rounded_from(node)) is None:
+            return None
+        x, quant = self._tensor(source), node.outputs[0].quant
+        self._b.rule = "rounded"
+        return [self._b.round(x, quant)] if x.quant == quant or not x.at_rest else None
+
+    def _finish(self, node: Node) -> tuple[Finish, list[Node]] | None:
+        """The activations and the rounding that follow a node, if nothing else reads what lies between."""
+        value, chain = node.outputs[0], []
+        while (
+            len(readers := self._readers[value]) == 1
+            and (reader := readers[0])
+            and reader.op in _ACTIVATIONS
+            and len(reader.inputs) == 1
+        ):
+            value, chain = reader.outputs[0], [*chain, reader]
+        grids = {grid_of(reader) if reader and reader.op == "QuantizeLinear" else None for reader in readers}
+        if len(grids) != 1 or (grid := grids.pop()) is None:
+            return None
+        return Finish(grid, tuple((each.op, each.attrs) for each in chain)), chain
+
+    def _layer(self, node: Node) -> list[Tensor] | None:
+        layer, x = windows.describe(node), self._tensor(node.operands[0])
+        if layer is None:
+            raise Decline("the shape of its weights is not known")
+        if windows.pads_need_sizes(node, layer):
+            raise Decline(SYMBOLIC)
+        legal = self._device.takes(layer) and self._device.objection(node) is None
+        try:
+            layer, absorbed = self._rewritable(node, layer, x)
+            stand_in = Value(node.operands[0].name, x.dtype, layer.in_shape, quant=x.quant)
+            choices = self._planner.ranked(layer, View.of(stand_in) if layer.open_sized else x, Stage.WEIGHTS)
+        except Decline as decline:
+            if legal:
+                return None
+            raise Decline(f"{decline}; {SYMBOLIC}") if layer.open_sized else decline from None
+        self.outcome.choices[node.name] = choices = self._weighed_with_zeros(node, choices)
+        if choices[0].plan is KEEP and legal:
+            return None
+        self._b.reserve(choices[0].cost.nodes)
+        self._b.rule = "rewritten"
+        if layer.open_sized:
+            y: Tensor = self._b.carry_out_open(choices[0], layer, self._b.value(x), stand_in, node.outputs[0].shape)
+        else:
+            y = self._b.carry_out(choices[0], layer, x)
+        self._finished.update(absorbed)
+        return [y]
+
+    def _rewritable(self, node: Node, layer: Layer, x: Tensor) -> tuple[Layer, list[Node]]:
+        """The layer with its weights and what follows it. Raises Decline for a format that rules cannot take."""
+        if node.op not in windows.LOWERABLE:
+            raise Decline(
+                f"{node.op} is not a format that can be rewritten; quantize to QDQ, or use a float Conv or pool"
+            )
+        if any(value.name for value in node.outputs[1:]):
+            raise Decline("a MaxPool that gives indices cannot be rewritten")
+        before = node.operands[0]
+        if before.dtype is None or (before.shape is not None and 0 in before.shape):
+            raise Decline("its input is empty, or of a type that is not known")
+        if before.quant is None and before.producer is not None and before.producer.op == "DequantizeLinear":
+            raise Decline("activations with a scale per channel, a computed scale or a float8 type are not handled")
+        layer = replace(layer, quantized=x.quant is not None)
+        if isinstance(layer, Conv):
+            layer = windows.with_filters(node, layer)
+        if x.quant is None or node.op == "MaxPool" or (found := self._finish(node)) is None:
+            return layer, []
+        return replace(layer, finish=found[0]), found[1]
+
+    def _weighed_with_zeros(self, node: Node, choices: Sequence[Choice]) -> Sequence[Choice]:
+        """Plans are priced as if dense, which a device that skips zeros can only beat. The source's weights are known."""
+        if self._device.array is None or not self._device.array.zero_skip:
+            return choices
+        actual = node_cost(node, self._device.target)
+        priced = (replace(each, cost=actual) if each.plan is KEEP else each for each in choices)
+        return sorted(priced, key=lambda each: ranking(each.cost, self._device.target))
+
+    def _operator(self, node: Node) -> list[Tensor] | None:
+        xs, values = [self._tensor(value) for value in node.operands], [*node.operands, *node.outputs]
+        misses = (miss for value in values for miss in self._device.tensor_misses(value))
+        objection = self._device.objection(node) or next((f"{m.limit} allows {m.allowed}" for m in misses), None)
+        if node.outputs[0].constant or (objection is None and all(x.at_rest for x in xs)):
+            return None
+        reason = f"there is no rewrite for {node.op}"
+        for rule in self._passes:
+            if node.op not in rule.ops or (node.domain and grid_of(node) is None):
+                continue
+            if any(value.dtype is None for value in values) or not (
+                rule.any_size or all(is_static(v.shape) for v in values if v.name)
+            ):
+                reason = SYMBOLIC
+                continue
+            try:
+                return self._by_pass(rule, node, xs)
+            except TooManyNodes:
+                raise
+            except Decline as decline:
+                reason = str(decline)
+        if objection is not None:
+            raise Decline(reason)
+        return None
+
+    def _by_pass(self, rule: OperatorPass, node: Node, xs: list[Tensor]) -> list[Tensor]:
+        self._b.rule = rule.lower.__name__.strip("_").replace("_", " ")
+        if node.op == "Concat" and (found := self._finish(node)) and not found[1]:
+            # Parts on one grid can be joined in any number of steps.
+            xs = [self._b.round(x, found[0].quant) for x in xs]
+        results = rule.lower(self._b, node, xs)
+        self.outcome.passes[node.name] = self._b.rule
+        return list(results) if isinstance(results, Sequence) else [results]

@@ -1,0 +1,128 @@
+"""Adding up a graph's costs, in all and for each source node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from convlower.cost import Cost, node_cost, peak_memory
+from convlower.graph.inference import read_type
+from convlower.graph.ir import Graph, Value
+from convlower.io_layout import Layout
+from convlower.legality import Violation
+from convlower.lowering import Outcome
+from convlower.packing import WeightTensor, packed_size
+from convlower.planning import Choice
+from convlower.profile import Target
+from convlower.report.model import Alternative, Figures, IoChange, LayerReport
+from convlower.weights import stored_weights
+
+
+@dataclass
+class _Tally:
+    cost: Cost = field(default_factory=Cost)
+    constants: dict[Value, int] = field(default_factory=dict)
+    weights: dict[str, WeightTensor] = field(default_factory=dict)
+    peak: int = 0
+
+
+class Ledger:
+    """The costs of a graph as it is now. Later edits to the graph do not change them."""
+
+    def __init__(self, graph: Graph, target: Target, origins: Mapping[str, str] | None = None) -> None:
+        self._target, self._total = target, _Tally()
+        self.by_origin: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self.ops = {node.name: node.op for node in graph.walk() if not node.outputs[0].constant}
+        peaks = peak_memory(graph, target)
+        for node in graph.walk():
+            cost, weights = node_cost(node, target), stored_weights(node)
+            stored = (
+                each
+                for value in node.operands
+                for each in (
+                    value.producer.operands if value.constant and value.data is None and value.producer else [value]
+                )
+            )
+            constants = {value: value.data.nbytes for value in stored if value.data is not None}
+            for tally in (self._total, self.by_origin[(origins or {}).get(node.name, node.name)]):
+                tally.cost, tally.peak = tally.cost.plus(cost), max(tally.peak, peaks.get(node, 0))
+                tally.constants |= constants
+                tally.weights |= {weights.name: weights} if weights else {}
+
+    def figures(self, origin: str | None = None, source: Ledger | None = None) -> Figures:
+        """`source` gives the multiplications that are real work."""
+        tally = self._tally(origin)
+        cost, timed = tally.cost, self._target.array is not None
+        work = min(cost.multiplications, (source or self)._tally(origin).cost.multiplications or cost.multiplications)
+        return Figures(
+            cost.nodes, cost.multiplications, cost.compute_cycles if timed else None, cost.cycles if timed else None,
+            cost.bytes_moved, cost._replace(multiplications=work).utilisation(self._target.array),
+            sum(tally.constants.values()), tally.peak,
+        )  # fmt: skip
+
+    def _tally(self, origin: str | None) -> _Tally:
+        return self._total if origin is None else self.by_origin.get(origin) or _Tally()
+
+
+def layer_reports(
+    before: Ledger, after: Ledger, outcome: Outcome, broken: Sequence[Violation], calibrated: set[str], target: Target
+) -> list[LayerReport]:
+    limits: defaultdict[str, list[str]] = defaultdict(list)
+    for violation in broken:
+        limits[violation.node].append(f"{violation.limit} allows {violation.allowed}, found {violation.observed}")
+    reports = []
+    for name, op in before.ops.items():
+        choices, tally = outcome.choices.get(name, ()), after.by_origin.get(name)
+        weights = list(tally.weights.values()) if tally else []
+        if name in outcome.refusals:
+            label = f"kept: {outcome.refusals[name]}"
+        else:
+            label = choices[0].label if choices else outcome.passes.get(name, "kept" if tally else "removed")
+        runner_up = next((each for each in choices if each.label != choices[0].label), None)
+        reports.append(
+            LayerReport(
+                name, op, label, limits[name], before.figures(name), after.figures(name, before),
+                _alternative(choices[0], target) if choices else None, runner_up and _alternative(runner_up, target),
+                sum(map(_zeros, weights)) / sum(each.values.size for each in weights) if weights else None,
+                sum(packed_size(each, target.weights.format) for each in weights) if weights else None,
+                name in calibrated,
+            )
+        )  # fmt: skip
+    return reports
+
+
+def io_changes(source: Graph, layouts: Mapping[str, Layout]) -> list[IoChange]:
+    changes = []
+    for value in (*source.inputs, *source.outputs):
+        if value.declared is None or value.shape is None:
+            continue
+        declared = [dim.dim_param or dim.dim_value or "?" for dim in value.declared.type.tensor_type.shape.dim]
+        fixed = value in source.inputs and read_type(value.declared.type)[1] != value.shape
+        if value.name in layouts or fixed:
+            layout = layouts.get(value.name) or Layout(value.shape, tuple(range(len(value.shape))), value.shape)
+            changes.append(
+                IoChange(
+                    value.name,
+                    "input" if value in source.inputs else "output",
+                    declared,
+                    layout.source_shape,
+                    layout.perm,
+                    layout.shape,
+                )
+            )
+    return changes
+
+
+def _alternative(choice: Choice, target: Target) -> Alternative:
+    cost = choice.cost
+    return Alternative(
+        choice.label, cost.nodes, cost.multiplications, cost.cycles if target.array else None, cost.bytes_moved
+    )
+
+
+def _zeros(weights: WeightTensor) -> int:
+    zero = 0 if weights.zero_points is None else weights.zero_points.reshape(-1, *[1] * (weights.values.ndim - 1))
+    return int(np.count_nonzero(weights.values == zero))

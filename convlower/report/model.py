@@ -1,0 +1,103 @@
+"""The report's data. Its JSON form has the same names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from convlower.legality import Violation
+from convlower.verification import Difference, Verification
+
+REPORT_VERSION = 1
+Status = Literal["done", "not_legal", "over_budget", "not_verified"]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Costs on the target. Cycles are estimates, and None where the profile has no `array`."""
+
+    nodes: int
+    multiplications: int
+    compute_cycles: int | None
+    cycles: int | None
+    bytes_moved: int
+    utilisation: float | None  # Zeros that a rewrite filled in do not count as work.
+    weight_bytes: int  # Of all constants, as the model stores them.
+    peak_memory: int
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A plan, with the cost at which it was chosen or passed over."""
+
+    plan: str
+    nodes: int
+    multiplications: int
+    cycles: int | None
+    bytes_moved: int
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """What became of one source node."""
+
+    name: str
+    op: str
+    outcome: str  # The plan or pass; "kept"; or "removed" where nothing needs it.
+    broken_limits: Sequence[str]  # Why it had to change. Empty where it changed only to be cheaper.
+    before: Figures
+    after: Figures
+    choice: Alternative | None = None
+    runner_up: Alternative | None = None
+    sparsity: float | None = None  # The share of zeros in its lowered Conv weights.
+    packed_bytes: int | None = None  # Those weights in the profile's format.
+    calibrated: bool = False  # Its partial sums are rounded, so it is not exact.
+    difference: Difference | None = None
+
+
+@dataclass(frozen=True)
+class IoChange:
+    """`lowered = source.transpose(perm).reshape(shape)`, after any symbolic size in `declared_shape` was fixed."""
+
+    name: str
+    kind: Literal["input", "output"]
+    declared_shape: Sequence[int | str]
+    source_shape: Sequence[int]
+    perm: Sequence[int]
+    shape: Sequence[int]
+
+
+@dataclass(frozen=True)
+class LossyPruning:
+    """What pruning on request did to the source, before it was lowered."""
+
+    method: str
+    weights: int
+    zeroed: int
+    outputs: Sequence[Difference] = field(default_factory=list)  # Pruned source against original, if verified.
+
+
+@dataclass(frozen=True)
+class Report:
+    status: Status
+    message: str
+    target: str
+    weight_format: str
+    source_opset: int
+    opset: int
+    before: Figures
+    after: Figures | None = None  # None if lowering stopped.
+    io: Sequence[IoChange] = field(default_factory=list)
+    layers: Sequence[LayerReport] = field(default_factory=list)
+    violations: Sequence[Violation] = field(default_factory=list)  # Those that remain.
+    verification: Verification | None = None
+    lossy_pruning: LossyPruning | None = None
+    version: int = REPORT_VERSION
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"

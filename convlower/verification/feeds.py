@@ -1,0 +1,99 @@
+"""The inputs that verification and calibration run on: the user's, or seeded noise."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from convlower.errors import InputError, VerificationError
+from convlower.files import StrPath
+from convlower.graph.ir import UNKNOWN, Array, Value
+
+Inputs = Mapping[str, Array] | StrPath
+Feed = dict[str, Array]
+MAX_INPUT_BYTES = 8 << 30
+_SYMBOLIC_SIZES = (64, 224, 1)
+_SEED = 0
+
+
+def load_feeds(inputs: Inputs, wanted: Sequence[Value]) -> list[Feed]:
+    """One feed for each sample. Samples lie along an extra first axis, or along a batch axis that the model fixes."""
+    arrays = inputs if isinstance(inputs, Mapping) else _read_archive(inputs)
+    names = [value.name for value in wanted]
+    if sorted(arrays) != sorted(names):
+        raise InputError(f"--inputs holds {sorted(arrays)}, but the model's inputs are {names}")
+    samples = {value.name: _samples(np.asarray(arrays[value.name]), value) for value in wanted}
+    if len(counts := {len(each) for each in samples.values()} - {1}) > 1:
+        raise InputError(f"--inputs holds different numbers of samples: { {n: len(s) for n, s in samples.items()} }")
+    return [{name: each[i % len(each)] for name, each in samples.items()} for i in range(max(counts, default=1))]
+
+
+def noise_feeds(wanted: Sequence[Value], flag: bool = True) -> Iterator[Feed]:
+    """Feeds to try in turn until the source gives finite results: a Log needs positive inputs, a U-Net even sizes."""
+    for value in wanted:
+        if value.dtype is None or value.shape is None or value.dtype.kind not in "fiub":
+            raise VerificationError(f"cannot make up values for input {value.name!r}; pass --inputs")
+    symbolic = any(UNKNOWN in (value.shape or ()) for value in wanted)
+    for size in _SYMBOLIC_SIZES if symbolic else (0,):
+        for positive in (False, True):
+            rng = np.random.default_rng([_SEED, flag])
+            yield {value.name: _noise(rng, value, size, positive, flag) for value in wanted}
+
+
+def _noise(rng: np.random.Generator, value: Value, symbolic_size: int, positive: bool, flag: bool) -> Array:
+    assert value.dtype is not None and value.shape is not None
+    shape, dtype = [symbolic_size if size == UNKNOWN else size for size in value.shape], value.dtype
+    if dtype.kind == "f":
+        noise = rng.random(shape, np.float32) * 0.9 + 0.1 if positive else rng.standard_normal(shape, np.float32)
+    elif prod(shape) == 1:
+        noise = np.full(shape, flag if dtype.kind == "b" else 2 - positive)
+    elif dtype.kind != "b" and dtype.itemsize <= 2:
+        noise = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+    else:
+        noise = rng.integers(2, size=shape)  # Wider integers are usually indices.
+    return np.asarray(noise, dtype)
+
+
+def _read_archive(path: StrPath) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > MAX_INPUT_BYTES:
+                raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_INPUT_BYTES:,}")
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, MemoryError) as error:
+        raise InputError(f"{path} is not a whole .npz archive; write one with np.savez(path, name=array)") from error
+    except ValueError as error:
+        raise InputError(f"{path} must hold plain arrays; pickled objects are not loaded ({error})") from error
+
+
+def _samples(array: Array, value: Value) -> list[Array]:
+    if value.dtype is not None:
+        if not np.can_cast(array.dtype, value.dtype, "same_kind"):
+            raise InputError(f"--inputs: {value.name!r} is {array.dtype}, but the model takes {value.dtype}")
+        array = array.astype(value.dtype, copy=False)
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise InputError(f"--inputs: {value.name!r} holds NaN")
+    shape = value.shape
+    if shape is None:
+        return [array]
+    if array.ndim == len(shape) + 1:
+        samples = [np.asarray(each) for each in array]
+    elif array.ndim == len(shape) > 1 and 0 < shape[0] < len(array) and len(array) % shape[0] == 0:
+        samples = np.split(array, len(array) // shape[0])
+    else:
+        samples = [array]
+    if (
+        not samples
+        or samples[0].ndim != len(shape)
+        or any(n not in (UNKNOWN, m) for n, m in zip(shape, samples[0].shape, strict=True))
+    ):
+        expected = ["?" if size == UNKNOWN else size for size in shape]
+        raise InputError(f"--inputs: {value.name!r} has shape {list(array.shape)}, but the model takes {expected}")
+    return samples

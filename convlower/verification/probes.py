@@ -1,0 +1,116 @@
+"""The `convlower.tensors` record: where the source's tensors are to be found inside the lowered model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+from math import prod
+
+import numpy as np
+
+from convlower.build import Joined, Tensor
+from convlower.build.tensors import Factor, read_through, resized, write_through
+from convlower.errors import ModelError
+from convlower.graph.ir import Array, Graph, Node, Shape, Value, is_static
+from convlower.graph.signatures import QDQ
+from convlower.graph.stored import Stored
+
+TENSORS_KEY = "convlower.tensors"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The box of a source tensor, from `start` and of `shape`, that one lowered tensor holds. No shape means all."""
+
+    name: str
+    start: Shape = ()
+    shape: Shape = ()
+    factors: Sequence[Factor] = ()
+
+    def of(self, source: Array) -> Array:
+        return source[tuple(slice(at, at + size) for at, size in zip(self.start, self.shape, strict=True))]
+
+    def in_source_order(self, lowered: Array) -> Array:
+        return (
+            read_through(lowered, self.factors, self.shape)
+            if self.shape and lowered.size == prod(self.shape)
+            else lowered
+        )
+
+    def in_lowered_order(self, source: Array, shape: Shape) -> Array:
+        return np.ascontiguousarray(write_through(self.of(source), self.factors, shape))
+
+
+@dataclass(frozen=True)
+class Probe:
+    tensor: str
+    layer: str
+    pieces: Sequence[Piece]
+    step: float | None = None  # Of a quantized tensor.
+    channels: Shape | None = None  # Those that pruning left.
+    zero: int | None = None  # Where the source holds integers, and the lowered model their dequantized values.
+
+    def expected(self, source: Array) -> Array:
+        kept = source if self.channels is None else source[:, list(self.channels)]
+        return kept if self.zero is None else (kept.astype(np.float32) - self.zero) * np.float32(self.step)
+
+
+@dataclass(frozen=True)
+class Record:
+    probes: Sequence[Probe] = field(default_factory=list)
+    calibrated: Sequence[str] = field(default_factory=list)  # The scales of rounded partial sums.
+
+    def write(self, model: Stored) -> None:
+        rows = [astuple(probe) for probe in self.probes]
+        record = {"version": _VERSION, "probes": rows, "calibrated": self.calibrated}
+        model.annotate(TENSORS_KEY, json.dumps(record, separators=(",", ":")))
+
+    @classmethod
+    def read(cls, model: Stored) -> Record:
+        try:
+            record = json.loads(model.metadata.get(TENSORS_KEY, "{}"))
+            if record.get("version") != _VERSION:
+                return cls()
+            probes = [
+                Probe(
+                    tensor,
+                    layer,
+                    [Piece(name, tuple(at), tuple(shape), factors) for name, at, shape, factors in pieces],
+                    *rest,
+                )
+                for tensor, layer, pieces, *rest in record["probes"]
+            ]
+            return cls(probes, list(map(str, record["calibrated"])))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"the model's {TENSORS_KEY} record is damaged: {error!r}") from error
+
+
+def find_probes(rewritten: Mapping[Value, Node], tensors: Mapping[Value, Tensor], lowered: Graph) -> list[Probe]:
+    """Call it once the lowered graph has its final names."""
+    computed = {value for node in lowered.nodes for value in node.outputs if not value.constant}
+    probes = []
+    for value, node in rewritten.items():
+        source = value.counterpart
+        if source is None or node.op == "QuantizeLinear" or value.dtype is None or value.dtype.kind != "f":
+            continue
+        if pieces := list(_pieces(tensors[value], (0,) * len(tensors[value].shape), computed)):
+            step, zero = value.quant and value.quant.scale, source.grid and source.grid.zero
+            probes.append(Probe(source.name, _layer_of(node).name, pieces, step, source.channels, zero))
+    return probes
+
+
+def _layer_of(node: Node) -> Node:
+    """A rounding is named after the node whose result it rounds."""
+    while node.op in QDQ and (before := node.operands[0].producer) is not None:
+        node = before
+    return node
+
+
+def _pieces(x: Tensor, start: Shape, computed: Collection[Value]) -> Iterator[Piece]:
+    if isinstance(x, Joined):
+        for part, run in zip(x.parts, x.runs, strict=True):
+            yield from _pieces(part, resized(start, x.axis, start[x.axis] + run.start), computed)
+    elif x.value in computed:
+        yield Piece(x.value.name, start, x.shape, x.factors) if is_static(x.shape) else Piece(x.value.name)

@@ -1,0 +1,58 @@
+"""The small edits that let a model be run as a reference, or be looked into."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from onnx import helper
+
+from convlower.graph import windows
+from convlower.graph.inference import RANDOM
+from convlower.graph.ir import Array, Graph
+from convlower.graph.signatures import QDQ
+from convlower.graph.stored import Stored, nested_graphs
+
+
+def give_explicit_pads(graph: Graph) -> None:
+    """Edit the nodes that `graph` was read from, where onnxruntime gets SAME wrong: with dilation, and for pools."""
+    for node in graph.walk():
+        layer = windows.describe(node) if windows.auto_pad(node).startswith("SAME") else None
+        if layer is None or node.source is None or layer.transposed or windows.pads_need_sizes(node, layer):
+            continue
+        if windows.weight_of(node) is None or any(axis.dilation > 1 for axis in layer.axes):
+            kept = [each for each in node.source.attribute if each.name not in ("auto_pad", "pads", "ceil_mode")]
+            del node.source.attribute[:]
+            node.source.attribute.extend([*kept, helper.make_attribute("pads", windows.attributes(layer)["pads"])])
+
+
+def seeded(model: Stored) -> Stored:
+    """A copy whose random operators draw the same numbers as their twins in the other model."""
+    model = model.fork()
+    for graph in nested_graphs(model.skeleton.graph):
+        for node in graph.node:
+            if node.op_type in RANDOM and all(each.name != "seed" for each in node.attribute):
+                node.attribute.append(helper.make_attribute("seed", 1.0))
+    return model
+
+
+def unrounded(model: Stored, scales: Collection[str]) -> Stored:
+    """A copy in which partial sums are not rounded."""
+    model, scales = model.fork(), set(scales)
+    for graph in nested_graphs(model.skeleton.graph):
+        for node in graph.node:
+            if node.op_type in QDQ and node.input[1] in scales:
+                node.op_type, node.domain = "Identity", ""
+                del node.input[1:], node.attribute[:]
+    return model
+
+
+def cut_open(model: Stored, given: Mapping[str, Array]) -> tuple[Stored, dict[str, Array]]:
+    """A copy that still computes the named tensors, but whose nodes read the given arrays instead; and its feed."""
+    model = model.fork()
+    stand_ins = {name: f"{name}#given" for name in given}
+    for name, array in given.items():
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.skeleton.graph.input.append(helper.make_tensor_value_info(stand_ins[name], kind, array.shape))
+    for node in model.skeleton.graph.node:
+        node.input[:] = [stand_ins.get(name, name) for name in node.input]
+    return model, {stand_ins[name]: array for name, array in given.items()}

@@ -1,0 +1,54 @@
+"""Elementwise operators run on whatever form their operands have: per frame, or on merged axes."""
+
+from __future__ import annotations
+
+from onnx import helper
+
+from convlower.build import Builder, Tensor
+from convlower.errors import Decline
+from convlower.graph.ir import Node
+from convlower.graph.signatures import QDQ
+from convlower.rules import operator_pass
+
+ELEMENTWISE = (
+    "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd", "BitwiseNot",
+    "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Celu", "Clip", "Cos", "Cosh", "Div", "Elu", "Equal", "Erf", "Exp",
+    "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Less",
+    "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal",
+    "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub", "Sum",
+    "Swish", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor",
+)  # fmt: skip
+
+
+@operator_pass(*ELEMENTWISE)
+def elementwise(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    if None in node.inputs:
+        raise Decline(f"a {node.op} with one computed bound is not handled")
+    return b.elementwise(node.op, *xs, dtype=node.outputs[0].dtype, **node.attrs)
+
+
+@operator_pass(*QDQ)
+def quantize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    x, *grid = xs
+    dtype = node.outputs[0].dtype
+    if node.operands[1].size == 1:
+        attrs = {name: value for name, value in node.attrs.items() if name != "axis"}
+        return b.elementwise(node.op, *xs, dtype=dtype, domain=node.domain, **attrs)
+    if node.attrs.get("block_size"):
+        raise Decline("block-quantized tensors are not handled")
+    operands = [b.value(each) for each in grid]
+    return b.across(
+        x,
+        [node.attrs.get("axis", 1) % len(x.shape)],
+        lambda value, axes: b.emit(
+            node.op, [value, *operands], value.shape or (), dtype, domain=node.domain, **node.attrs | {"axis": axes[0]}
+        ),
+        whole=True,
+    )
+
+
+@operator_pass("CastLike", any_size=True)
+def cast_like(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.elementwise(
+        "Cast", xs[0], dtype=xs[1].dtype, to=helper.np_dtype_to_tensor_dtype(xs[1].dtype), **node.attrs
+    )

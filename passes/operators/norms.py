@@ -1,0 +1,94 @@
+"""Normalisations. Instance and group statistics run across depth, so they take `[N, C, D*H, W]` and never frames."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+from onnx import TensorProto
+
+from convlower.build import Builder, Tensor, View
+from convlower.errors import Decline
+from convlower.graph.ir import UNKNOWN, Node
+from convlower.rules import operator_pass
+
+_EPSILON = 1e-5
+_PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for each group.
+
+
+@operator_pass("BatchNormalization", "LRN")
+def per_position(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    _single_output(node)
+    return b.per_position(xs[0], lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+
+
+@operator_pass("InstanceNormalization")
+def instance_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.per_sample(xs[0], lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+
+
+@operator_pass("InstanceNormalization")
+def instance_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    x, scale, bias = xs
+    return _scaled_by_channel(b, _standardised(b, node, x, range(2, len(x.shape))), scale, bias)
+
+
+@operator_pass("GroupNormalization")
+def group_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    (x, scale, bias), groups = xs, node.attrs["num_groups"]
+    grouped = b.reshape(b.plain(x), (x.shape[0], groups, -1))
+    if b.device.op_limits("InstanceNormalization"):
+        plain = [View.of(b.constant(np.full(groups, fill), x.dtype)) for fill in (1, 0)]
+        attrs = {"epsilon": node.attrs.get("epsilon", _EPSILON)}
+        y = b.per_sample(grouped, lambda maps: _same_shape(b, "InstanceNormalization", [maps, *plain], attrs))
+    else:
+        y = _standardised(b, node, grouped, [2])
+    per_channel = b.device.settings.source_opset >= _PER_CHANNEL_FROM
+    return b.reshape(_scaled_by_channel(b, b.reshape(y, x.shape) if per_channel else y, scale, bias), x.shape)
+
+
+@operator_pass("LayerNormalization")
+def layer_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    _single_output(node)
+    (x, *affine), axis = xs, node.attrs.get("axis", -1) % len(xs[0].shape)
+    rows = b.reshape(x, (*x.shape[:axis], -1))
+    if any(np.prod(each.shape) != rows.shape[-1] or each.shape[-1:] != x.shape[-1:] for each in affine):
+        raise Decline("its scale is broadcast")
+    operands = [b.value(each, rows.shape[-1:]) for each in affine]
+    carrier = next((each for each in b.carriers(rows.shape) if each[-1] == rows.shape[-1]), rows.shape)
+    return View(b.emit(node.op, [b.value(rows, carrier), *operands], carrier, **node.attrs | {"axis": -1}), x.shape)
+
+
+@operator_pass("LayerNormalization", "RMSNormalization", any_size=True)
+def layer_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    _single_output(node)
+    (x, scale, *bias), axis = xs, node.attrs.get("axis", -1)
+    axes = range(axis, 0) if UNKNOWN in x.shape and axis < 0 else range(axis % len(x.shape), len(x.shape))
+    y = b.elementwise("Mul", _standardised(b, node, x, axes), scale)
+    return b.elementwise("Add", y, *bias) if bias else y
+
+
+def _single_output(node: Node) -> None:
+    if any(value.name for value in node.outputs[1:]) or node.attrs.get("training_mode"):
+        raise Decline("its statistics are outputs, as in training")
+
+
+def _same_shape(b: Builder, op: str, xs: list[Tensor], attrs: dict[str, object]) -> Tensor:
+    return View.of(b.emit(op, [b.value(x) for x in xs], xs[0].shape, **attrs))
+
+
+def _standardised(b: Builder, node: Node, x: Tensor, axes: Collection[int]) -> Tensor:
+    """Half precision overflows on squares, so it is widened as the operator itself does."""
+    op, half = b.elementwise, x.dtype == np.float16
+    if half:
+        x = op("Cast", x, dtype=np.dtype(np.float32), to=TensorProto.FLOAT)
+    if node.op != "RMSNormalization":
+        x = op("Sub", x, b.reduce("ReduceMean", x, axes))
+    variance = b.reduce("ReduceMean", op("Pow", x, 2), axes)
+    y = op("Div", x, op("Sqrt", op("Add", variance, node.attrs.get("epsilon", _EPSILON))))
+    return op("Cast", y, dtype=np.dtype(np.float16), to=TensorProto.FLOAT16) if half else y
+
+
+def _scaled_by_channel(b: Builder, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    shape = (1, -1, *[1] * (len(x.shape) - 2))
+    return b.elementwise("Add", b.elementwise("Mul", x, b.reshape(scale, shape)), b.reshape(bias, shape))

@@ -1,0 +1,121 @@
+"""Operators that only move data."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from convlower.build import Builder, Tensor, View
+from convlower.build.tensors import resized
+from convlower.errors import Decline
+from convlower.graph.ir import Array, Node, Shape
+from convlower.rules import operator_pass
+
+
+def out_shape(node: Node) -> Shape:
+    shape = node.outputs[0].shape
+    assert shape is not None
+    return shape
+
+
+def known(node: Node, position: int) -> Array:
+    if (data := node.operands[position].data) is None:
+        raise Decline(f"{node.operands[position].name!r} is computed at run time")
+    return data
+
+
+def all_known(node: Node) -> None:
+    """Constant operands are attributes by now, so any that is left is computed."""
+    if len(node.operands) > 1:
+        known(node, 1)
+        raise Decline("some of its operands are computed at run time")
+
+
+@operator_pass("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+def reshape(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.reshape(xs[0], out_shape(node))
+
+
+@operator_pass("Transpose")
+def transpose(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.transpose(xs[0], node.attrs.get("perm") or range(len(xs[0].shape))[::-1])
+
+
+@operator_pass("SpaceToDepth")
+def space_to_depth(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.fold(xs[0], [node.attrs["blocksize"]] * 2, groups=xs[0].shape[1] if node.attrs.get("mode") == "CRD" else 1)
+
+
+@operator_pass("DepthToSpace")
+def depth_to_space(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.unfold(xs[0], [node.attrs["blocksize"]] * 2, out_shape(node), phases_first=node.attrs.get("mode") != "CRD")
+
+
+@operator_pass("Concat")
+def concat(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.concat(xs, node.attrs["axis"] % len(xs[0].shape))
+
+
+@operator_pass("Split")
+def split(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
+    all_known(node)
+    ends = np.cumsum(node.attrs["split"]).tolist()
+    return b.split(xs[0], node.attrs.get("axis", 0) % len(xs[0].shape), list(map(range, [0, *ends], ends)))
+
+
+@operator_pass("Slice")
+def slice_(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    all_known(node)
+    shape, starts = xs[0].shape, node.attrs["starts"]
+    axes, steps = node.attrs.get("axes") or range(len(starts)), node.attrs.get("steps") or [1] * len(starts)
+    runs = {}
+    for axis, start, step in zip(axes, starts, steps, strict=True):
+        first = min(max(start + shape[axis] * (start < 0), 0), shape[axis] - 1)
+        runs[axis % len(shape)] = range(first, first + out_shape(node)[axis] * step, step)
+    return b.slice(xs[0], runs)
+
+
+@operator_pass("Pad")
+def pad(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    all_known(node)
+    pads, rank = node.attrs["pads"], len(xs[0].shape)
+    sides = {axis: (pads[axis], pads[axis + rank]) for axis in range(rank)}
+    return b.pad(xs[0], sides, node.attrs.get("mode", "constant"), node.attrs.get("value", 0))
+
+
+@operator_pass("Tile", "Expand")
+def tile(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return tiled(b, xs[0], out_shape(node))
+
+
+def tiled(b: Builder, x: Tensor, shape: Shape) -> Tensor:
+    """Copies of `x` side by side, up to `shape`. Several steps keep the Concats narrow."""
+    x = b.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    for axis in reversed(range(len(shape))):
+        while (copies := shape[axis] // x.shape[axis]) > 1:
+            x = b.concat([x] * next(n for n in (*range(8, 1, -1), copies) if copies % n == 0), axis)
+    return x
+
+
+@operator_pass("Gather")
+def gather(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    x, indices = xs
+    axis, count = node.attrs.get("axis", 0) % len(x.shape), prod(indices.shape)
+    if count == 1 and node.operands[1].data is not None:
+        return b.reshape(b.take(x, axis, [int(known(node, 1).item()) % x.shape[axis]]), out_shape(node))
+    rows = (prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]))
+    taken = b.emit("Gather", [b.value(x, rows), b.value(indices, (count,))], resized(rows, 1, count), axis=1)
+    return View(b.round_value(taken, x.quant), out_shape(node))
+
+
+@operator_pass("ScatterND")
+def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """As exporters write `volume[..., i, :, i:] = features`. The indexed axes become one."""
+    x, _, updates = xs
+    indices = known(node, 1)
+    indexed = x.shape[: indices.shape[-1]]
+    places = np.ravel_multi_index(tuple(indices.reshape(-1, len(indexed)).T), indexed, mode="wrap")
+    rows = (prod(indexed), prod(x.shape[len(indexed) :]))
+    operands = [b.value(x, rows), b.constant(places[:, None], name="places"), b.value(updates, (len(places), rows[1]))]
+    return View(b.emit("ScatterND", operands, rows, **node.attrs), x.shape)

@@ -1,0 +1,68 @@
+"""Reaching two spatial axes without touching a weight.
+
+[N, C, L]        ->  [N, C, 1, L]       a unit axis
+[N, C, D, H, W]  ->  [N, C, D, H*W]     a k x 1 x 1 kernel cannot tell H from W
+[N, C, ...]      ->  N times [1, C, ...]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convlower.build import Builder, Tensor
+from convlower.device import Device
+from convlower.geometry import Axis, chunks
+from convlower.layers import Conv, Layer
+from convlower.rules import Plan, Stage, plan, window_pass
+
+
+@window_pass(Layer, Stage.FORM, again=True, any_size=True)
+def add_unit_axis(layer: Layer, device: Device) -> Iterator[Plan]:
+    if len(layer.axes) == 1:
+        (axis,), unit = layer.axes, type(layer.axes[0])(1)
+        yield plan("as one row", _reshaped, (unit, axis))
+        yield plan("as one column", _reshaped, (axis, unit))
+
+
+@window_pass(Layer, Stage.FORM, again=True)
+def merge_axes(layer: Layer, device: Device) -> Iterator[Plan]:
+    axes = layer.axes
+    if len(axes) < 3 or layer.transposed or (isinstance(layer, Conv) and device.settings.conv3d != "auto"):
+        return
+    for at in range(len(axes) - 1):
+        first, second = axes[at : at + 2]
+        if first.pointwise and second.pointwise:
+            yield plan("two axes as one", _reshaped, (*axes[:at], Axis(first.size * second.size), *axes[at + 2 :]))
+
+
+@window_pass(Layer, Stage.FORM, again=True)
+def split_batch(layer: Layer, device: Device) -> Iterator[Plan]:
+    most = device.target.tensor.batch.at_most(layer.batch)
+    if most is not None and most < layer.batch:
+        yield plan("sample by sample", _in_batches, most)
+
+
+@window_pass(Conv, Stage.FORM)
+def keep_layout(conv: Conv, device: Device) -> Iterator[Plan]:
+    """A 1x1 kernel does not care in what order its positions lie, so its input need not be put back in order."""
+    if conv.pointwise and not conv.transposed and (conv.plain or device.settings.conv3d == "auto"):
+        yield plan("in its input's layout", _as_stored)
+
+
+def _reshaped(b: Builder, layer: Layer, x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
+    flat = layer.on(axes)
+    return b.reshape(b.apply(flat, b.reshape(x, flat.in_shape)), layer.out_shape)
+
+
+def _in_batches(b: Builder, layer: Layer, x: Tensor, size: int) -> Tensor:
+    runs = chunks(layer.batch, size)
+    return b.concat(
+        b.each(runs, b.split(x, 0, runs), lambda run, part: b.apply(replace(layer, batch=len(run)), part)), 0
+    )
+
+
+def _as_stored(b: Builder, conv: Conv, x: Tensor) -> Tensor:
+    return b.per_position(
+        x, lambda maps: b.apply(replace(conv.on([Axis(n) for n in maps.shape[2:]]), batch=maps.shape[0]), maps)
+    )

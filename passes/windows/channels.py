@@ -1,0 +1,107 @@
+"""Channel counts that the unit, or its buffers, cannot take.
+
+too many  conv(x, w) = concat over chunks of filters of (sum over chunks of channels)
+too few   channels of zeros go in, and the extra results are dropped
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from convlower.build import Builder, Tensor
+from convlower.device import Device
+from convlower.geometry import ceil_div, chunks, even_sizes
+from convlower.layers import Conv, Layer
+from convlower.profile import Limit
+from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.units import Topic, Unit
+
+_COUNTS = Topic.GROUPS | Topic.CHANNELS
+_MOST_IDLE_GROUPS = 64
+
+
+@window_pass(Conv, Stage.CHANNELS, any_size=True)
+def split_channels(conv: Conv, device: Device) -> Iterator[Plan]:
+    if conv.groups > 1:
+        return
+    found: set[tuple[int, int]] = set()
+    for unit in device.objecting(conv, Topic.CHANNELS | Topic.SIZE):
+        limit = unit.rule.in_channels & unit.rule.group_in_channels
+        for outs in _chunk_sizes(conv.group_out, unit.rule.out_channels, device):
+            part = replace(conv, group_out=outs)
+            if ins := largest_chunks(
+                conv.group_in, limit, device, unit, lambda n, part=part: replace(part, group_in=n)
+            ):  # type: ignore[misc]
+                found |= {(outs, each) for each in ins}
+                break
+    for outs, ins in sorted(found - {(conv.group_out, conv.group_in)}):
+        yield plan(f"{ins} channels into {outs} at a time", _in_chunks, outs, ins)
+
+
+@window_pass(Conv, Stage.GROW, any_size=True)
+def grow_channels(conv: Conv, device: Device) -> Iterator[Plan]:
+    grown = (_rounded_up(conv, unit) for unit in device.objecting(conv, _COUNTS))
+    for counts in sorted({(each.groups, each.group_in, each.group_out) for each in grown if each and each != conv}):
+        yield plan("channels filled with zeros", _filled, *counts)
+
+
+def largest_chunks(total: int, limit: Limit, device: Device, unit: Unit, of_size: Callable[[int], Layer]) -> set[int]:
+    """The largest chunk that the unit takes as it is, and the largest that it takes once cut into strips."""
+    found: set[int] = set()
+    for size in _chunk_sizes(total, limit, device):
+        if (layer := _rounded_up(of_size(size), unit)) is None:
+            continue
+        if unit.takes(layer, Topic.SIZE):
+            return found | {size}
+        if not found and unit.takes(
+            layer.on([axis.outputs(range(1)).tight().leaving_pads(0, 0) for axis in layer.axes]), Topic.SIZE
+        ):
+            found = {size}
+    return found
+
+
+def _chunk_sizes(total: int, limit: Limit, device: Device) -> list[int]:
+    """Near-equal chunks, largest first; in whole passes of the array where that can be."""
+    lanes = max(device.array.input_lanes, device.array.output_lanes) if device.array else 1
+    sizes = (min(ceil_div(size, lanes) * lanes, total) if size > lanes else size for size in even_sizes(total))
+    return list(
+        dict.fromkeys(
+            size if limit.at_least(size) else limit.at_most(size) or 1
+            for size in sizes
+            if limit.values or limit.at_least(size)
+        )
+    )
+
+
+def _rounded_up(layer: Layer, unit: Unit) -> Layer | None:
+    """The layer with the fewest idle channels that make its counts ones that the unit takes."""
+    if unit.takes(layer, _COUNTS) or not isinstance(layer, Conv):
+        return layer if unit.takes(layer, _COUNTS) else None
+    rule = unit.rule
+    if layer.groups == 1 and 1 in rule.groups:
+        ins = (rule.in_channels & rule.group_in_channels).at_least(layer.group_in)
+        outs = rule.out_channels.at_least(layer.group_out)
+        options = [replace(layer, group_in=ins, group_out=outs)] if ins and outs else []
+    else:
+        counts = range(layer.groups + 1, layer.groups + _MOST_IDLE_GROUPS)
+        fitting = (
+            n
+            for n in counts
+            if n in rule.groups and n * layer.group_in in rule.in_channels and n * layer.group_out in rule.out_channels
+        )
+        options = [replace(layer, groups=n) for n in [next(fitting, 0)] if n]
+    return next((option for option in options if unit.takes(option, _COUNTS)), None)
+
+
+def _in_chunks(b: Builder, conv: Conv, x: Tensor, outs: int, ins: int) -> Tensor:
+    runs = chunks(conv.group_in, ins)
+    parts, results = list(zip(runs, b.split(x, 1, runs), strict=True)), []
+    for filters in chunks(conv.group_out, outs):
+        results.append(b.add_up(conv, ((conv.some_channels(filters, run), part) for run, part in parts)))
+    return b.concat(results, 1)
+
+
+def _filled(b: Builder, conv: Conv, x: Tensor, groups: int, group_in: int, group_out: int) -> Tensor:
+    grown = conv.grown(groups, group_in, group_out)
+    return b.cropped(b.apply(grown, b.pad(x, {1: (0, grown.in_channels - conv.in_channels)})), conv.out_shape)

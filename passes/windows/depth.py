@@ -1,0 +1,98 @@
+"""Conv3D as Conv2D: each output frame is the sum, over the kernel's planes, of a plane applied to one input frame.
+
+slices    y[o] = conv(x[i0], w[0]) + conv(x[i1], w[1]) + ...       taps on padding are skipped
+channels  y[o] = conv(concat(x[i0], x[i1], ...), concat(w[0], w[1], ...))
+batch     either of those for all frames at once, as [D*N, C, H, W]
+bands     a run of frames as channels of one dense Conv, which fills the lanes of a thin layer
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from convlower.build import Builder, Tensor
+from convlower.device import Device
+from convlower.errors import Decline
+from convlower.geometry import NO_TAP, Axis, plain_table
+from convlower.layers import Conv, Layer
+from convlower.rules import Plan, Stage, plan, window_pass
+
+from .regroup import Blocks, in_blocks, promising
+
+Terms = Sequence[tuple[int, Tensor]]  # Taps along depth, each with the frame that it reads.
+Combine = Callable[[Builder, Conv, Terms], Tensor]
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def remove_depth(conv: Conv, device: Device) -> Iterator[Plan]:
+    if len(conv.axes) < 3:
+        return
+    depth, form = conv.axes[0], device.settings.conv3d
+    if form in ("auto", "slices"):
+        yield plan("slices", _frame_by_frame, _added)
+    if form == "channels" or (form == "auto" and depth.kernel > 1):
+        yield plan("channels", _frame_by_frame, _stacked)
+    if form == "batch" and conv.transposed:
+        yield plan("channels", _frame_by_frame, _stacked)
+    elif form == "batch" or (
+        form == "auto" and depth.out * conv.batch in device.target.tensor.batch and not conv.transposed
+    ):
+        yield plan("batch", _as_batch, _added)
+        if depth.kernel > 1:
+            yield plan("batch with taps in channels", _as_batch, _stacked)
+    if form == "auto" and not conv.transposed and device.idles(conv):
+        options = [[*(n for n in (2, 4, 8) if n < depth.out), depth.out], *([1] for _ in conv.axes[1:])]
+        for blocks in promising(conv, device, options):
+            yield plan(f"bands of {blocks[0][1]} frames", _in_bands, blocks)
+
+
+def frames(b: Builder, x: Tensor, axis: Axis) -> list[Terms]:
+    """For each output along depth, its taps and their frames."""
+    reads = [axis.reads(output) for output in range(axis.out)]
+    needed = sorted({at for each in reads for _, at in each}) or [0]
+    parts = b.split(x, 2, [range(at, at + 1) for at in needed])
+    frame = {at: b.reshape(part, (*x.shape[:2], *x.shape[3:])) for at, part in zip(needed, parts, strict=True)}
+    return [[(tap, frame[at]) for tap, at in each] or [(NO_TAP, frame[needed[0]])] for each in reads]
+
+
+def stack(b: Builder, layer: Layer, outputs: Sequence[Tensor]) -> Tensor:
+    return b.concat([b.reshape(y, (*y.shape[:2], 1, *layer.out_shape[3:])) for y in outputs], 2)
+
+
+def _frame_by_frame(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
+    return stack(b, conv, [combine(b, conv, terms) for terms in frames(b, x, conv.axes[0])])
+
+
+def _as_batch(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
+    depth, rest = conv.axes[0], range(3, len(x.shape))
+    batched = replace(conv, batch=depth.out * conv.batch)
+    if batched.batch not in b.device.target.tensor.batch:
+        raise Decline(f"the batch form needs a batch of {batched.batch}, and tensor.batch does not allow it")
+    by_depth = b.plain(b.transpose(x, (2, 0, 1, *rest)))
+    taps = depth.live_taps() or range(1)
+    reach = depth.taps(taps).tight()
+    padded = b.pad(by_depth, {0: reach.pads})
+    runs = [range(i * reach.dilation, padded.shape[0], reach.stride)[: depth.out] for i in range(len(taps))]
+    parts = (b.reshape(part, (batched.batch, x.shape[1], *x.shape[3:])) for part in b.split(padded, 0, runs))
+    y = b.plain(combine(b, batched, list(zip(taps, parts, strict=True))))
+    return b.transpose(b.reshape(y, (depth.out, conv.batch, *y.shape[1:])), (1, 2, 0, *rest))
+
+
+def _in_bands(b: Builder, conv: Conv, x: Tensor, blocks: Blocks) -> Tensor:
+    return in_blocks(b, conv, x, blocks, lambda banded, folded: _frame_by_frame(b, banded, folded, _added))
+
+
+def _added(b: Builder, conv: Conv, terms: Terms) -> Tensor:
+    return b.add_up(conv, ((_planes(conv, [tap]), frame) for tap, frame in terms))
+
+
+def _stacked(b: Builder, conv: Conv, terms: Terms) -> Tensor:
+    terms = [term for term in terms if not _planes(conv, [term[0]]).is_zero] or terms[:1]
+    return b.apply(_planes(conv, [tap for tap, _ in terms]), b.concat_groups([x for _, x in terms], conv.groups))
+
+
+def _planes(conv: Conv, taps: Sequence[int]) -> Conv:
+    """The layer of one axis less that applies these planes to frames stacked on channels."""
+    depth, rest = (tuple((tap,) for tap in taps),), conv.axes[1:]
+    return conv.rearranged((Axis(1), *rest), [depth, *(plain_table(range(axis.kernel)) for axis in rest)]).on(rest)

@@ -1,0 +1,116 @@
+"""Fitting a small window into one that the unit takes, and dropping taps that do nothing.
+
+[a b]          ->  [a b 0]        a kernel size that the unit requires
+[a b], d = 2   ->  [a 0 b]        a dilation that it lacks
+stride 3       ->  stride 1, keeping every third output: the last resort
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import gcd, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from convlower.build import Builder, Tensor
+from convlower.device import Device
+from convlower.geometry import Axis, divisors
+from convlower.layers import Conv, Layer
+from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.units import Topic, Unit
+
+
+class Fit(NamedTuple):
+    kernel: int
+    dilation: int
+    stride: int
+    lead: int = 0  # Zeros before the real taps.
+
+
+@window_pass(Conv, Stage.WEIGHTS)
+def drop_zero_taps(conv: Conv, device: Device) -> Iterator[Plan]:
+    """Borders of zeros go, and zeros between evenly spaced taps become a dilation."""
+    if conv.filters is None or conv.transposed or not device.settings.optimize or conv.filters.used_taps.all():
+        return
+    used = [np.unique(taps).tolist() or [0] for taps in np.nonzero(conv.filters.used_taps)]
+    trimmed = tuple(range(taps[0], taps[-1] + 1) for taps in used)
+    dilated = tuple(range(taps[0], taps[-1] + 1, gcd(*(tap - taps[0] for tap in taps)) or 1) for taps in used)
+    for taps in dict.fromkeys((trimmed, dilated)):
+        if tuple(map(len, taps)) != conv.kernel:
+            yield plan(f"zero taps dropped, leaving {'x'.join(str(len(each)) for each in taps)}", _only, taps)
+
+
+@window_pass(Conv, Stage.REGROUP, Stage.KERNEL, Stage.FIT, again=True)
+def drop_dead_taps(conv: Conv, device: Device) -> Iterator[Plan]:
+    taps = [axis.live_taps() or range(1) for axis in conv.axes]
+    if tuple(map(len, taps)) != conv.kernel:
+        yield plan("taps on padding dropped", _only, taps)
+
+
+@window_pass(Layer, Stage.FIT, any_size=True)
+def fit_window(layer: Layer, device: Device) -> Iterator[Plan]:
+    found: dict[tuple[Fit, ...], None] = {}
+    for unit in device.objecting(layer, Topic.WINDOW):
+        fits = (
+            each
+            for each in product(*(_fits(layer, i, unit) for i in range(2)))
+            if unit.takes(_fitted(layer, each), Topic.WINDOW)
+        )
+        if best := min(fits, key=lambda each: prod(fit.kernel / fit.stride for fit in each), default=None):
+            found |= dict.fromkeys([best, tuple(map(_centred, layer.axes, best))])
+    for each in found:
+        yield plan(
+            f"as {'x'.join(str(f.kernel) for f in each)} at stride {'x'.join(str(f.stride) for f in each)}",
+            _in_window,
+            each,
+        )
+
+
+def _only(b: Builder, conv: Conv, x: Tensor, taps: Sequence[range]) -> Tensor:
+    return b.apply(conv.taps(taps), x)
+
+
+def _fits(layer: Layer, index: int, unit: Unit) -> Iterator[Fit]:
+    axis, other = layer.axes[index], layer.axes[1 - index]
+    strides = {axis.stride} if layer.open_sized else set(divisors(axis.stride))
+    if axis.out == 1:
+        strides |= {*divisors(other.stride), unit.limit("stride", index).at_least(1) or 1}
+    dilations = set(divisors(axis.dilation)) if isinstance(layer, Conv) else {axis.dilation}
+    if axis.kernel == 1:
+        dilations |= {*divisors(other.dilation), unit.limit("dilation", index).at_least(1) or 1}
+    for dilation, stride in product(sorted(dilations), sorted(strides)):
+        if dilation in unit.limit("dilation", index) and stride in unit.limit("stride", index):
+            needed = _taps_needed(axis, dilation)
+            wanted = (needed, max(needed, other.kernel), max(needed, other.span)) if isinstance(layer, Conv) else ()
+            kernels = {unit.limit("kernel", index).at_least(n) or needed for n in wanted} or {needed}
+            yield from (Fit(kernel, dilation, stride) for kernel in sorted(kernels))
+
+
+def _taps_needed(axis: Axis, dilation: int) -> int:
+    return (axis.span - 1) // dilation + 1
+
+
+def _centred(axis: Axis, fit: Fit) -> Fit:
+    """With the zeros placed so that the two pads are as near equal as they can be."""
+    spare = fit.kernel - _taps_needed(axis, fit.dilation)
+    return fit._replace(lead=min(max((spare + (axis.pad_end - axis.pad_begin) // fit.dilation) // 2, 0), spare))
+
+
+def _fitted(layer: Layer, fits: Sequence[Fit]) -> Layer:
+    axes, tables = [], []
+    for axis, fit in zip(layer.axes, fits, strict=True):
+        longer, table = axis.refitted(fit.kernel, fit.dilation, fit.lead)
+        if fit.stride != axis.stride:
+            longer = replace(longer, stride=fit.stride).with_outputs((axis.out - 1) * axis.stride // fit.stride + 1)
+        axes.append(longer)
+        tables.append(table)
+    return layer.rearranged(axes, tables) if isinstance(layer, Conv) else layer.on(axes)
+
+
+def _in_window(b: Builder, layer: Layer, x: Tensor, fits: Sequence[Fit]) -> Tensor:
+    y = b.apply(_fitted(layer, fits), x)
+    steps = (max(axis.stride // fit.stride, 1) for axis, fit in zip(layer.axes, fits, strict=True))
+    return b.subsample(y, [range(0, size, step) for size, step in zip(y.shape[2:], steps, strict=True)])

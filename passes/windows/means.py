@@ -1,0 +1,89 @@
+"""Means that are something simpler, and the borders of those that do not count their padding.
+
+whole map    GlobalAveragePool
+as a Conv    a depthwise filter of equal weights: one sum, so one rounding when quantized
+corrected    the mean over real inputs = the mean with zeros, times taps / real inputs
+by regions   outputs that see the same taps are a pool of just those taps, with no padding
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import groupby
+from math import prod
+
+import numpy as np
+
+from convlower.build import Builder, Tensor, View
+from convlower.device import Device
+from convlower.errors import Decline
+from convlower.layers import Conv, Pool
+from convlower.rules import Plan, Stage, plan, window_pass
+
+
+@window_pass(Pool, Stage.FORM, again=True)
+def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
+    if pool.kind == "max" or pool.ceil or device.takes(pool) or prod(pool.kernel) == 1:
+        return
+    if not pool.padded and pool.kernel == pool.in_shape[2:]:
+        yield plan("as a global pool", _whole_map)
+    if pool.kind == "mean" or not pool.padded:
+        yield plan("as a depthwise Conv", _convolved)
+
+
+@window_pass(Pool, Stage.FORM, again=True)
+def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
+    if pool.ceil or not pool.padded or pool.kind == "mean" or device.takes(pool):
+        return
+    if pool.kind == "inner_mean" and not pool.quantized:
+        yield plan("borders corrected", _corrected)
+    if (
+        pool.quantized
+        or pool.kind == "inner_mean"
+        or any(axis.dilation > 1 for axis in pool.axes)
+        or not device.op_limits("Pad")
+    ):
+        yield plan("borders apart", _by_regions, next(i for i, axis in enumerate(pool.axes) if max(axis.pads) > 0))
+
+
+def _whole_map(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    def mean(maps: Tensor) -> Tensor:
+        return b.finished(View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1))), pool.finish)
+
+    return b.per_sample(x, mean)
+
+
+def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    filters = b.pattern("mean", np.ones((pool.groups, 1, *pool.kernel)), 1 / prod(pool.kernel), x)
+    conv = Conv(
+        batch=pool.batch,
+        groups=pool.groups,
+        axes=pool.axes,
+        quantized=pool.quantized,
+        finish=pool.finish,
+        filters=filters,
+    )
+    return b.apply(conv, x)
+
+
+def _corrected(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    counts = [np.array([len(axis.reads(output)) for output in range(axis.out)]) for axis in pool.axes]
+    if not all(each.all() for each in counts):
+        raise Decline("one of its windows holds nothing but padding")
+    factors = (prod(pool.kernel) / reduce(np.multiply.outer, counts))[None, None]
+    return b.elementwise(
+        "Mul", b.apply(replace(pool, kind="mean"), x), View.of(b.constant(factors, x.dtype, "border_factors"))
+    )
+
+
+def _by_regions(b: Builder, pool: Pool, x: Tensor, index: int) -> Tensor:
+    axis, regions = pool.axes[index], []
+    for taps, run in groupby(range(axis.out), key=lambda output: [tap for tap, _ in axis.reads(output)]):
+        if not taps:
+            raise Decline("one of its windows holds nothing but padding")
+        outputs = list(run)
+        region = axis.outputs(range(outputs[0], outputs[-1] + 1)).taps(range(taps[0], taps[-1] + 1)).tight()
+        regions.append(b.apply(pool.on_axis(index, region), x))
+    return b.concat(regions, 2 + index)

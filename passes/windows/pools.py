@@ -1,0 +1,153 @@
+"""Pools beyond the limits. A maximum or a mean over a box is one over its rows of those over its columns.
+
+cascade  max7 = max3(max5(x));  mean6 at stride 6 = mean2(mean3(x))
+pieces   max7 = max(max3(x), max3(shifted x), ...);  a mean weighs each piece by its share of the taps
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import gcd, prod
+
+from convlower.build import Builder, Tensor
+from convlower.device import Device
+from convlower.errors import Decline
+from convlower.geometry import NO_TAP, Axis, chunks, divisors
+from convlower.layers import Pool
+from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.units import Topic, Unit
+
+from .depth import frames, stack
+
+
+@window_pass(Pool, Stage.FORM, again=True)
+def floor_mode(pool: Pool, device: Device) -> Iterator[Plan]:
+    """`ceil_mode` is end padding that no mean counts."""
+    if pool.ceil:
+        yield plan("ceil_mode as padding", _floored)
+
+
+@window_pass(Pool, Stage.FORM, Stage.STRIDE, Stage.KERNEL, Stage.SPREAD, any_size=True)
+def single_tap(pool: Pool, device: Device) -> Iterator[Plan]:
+    """A window of one tap only picks positions."""
+    if prod(pool.kernel) == 1 and not pool.ceil and not device.takes(pool) and (pool.pointwise or not pool.open_sized):
+        yield plan("no window", _picked)
+
+
+@window_pass(Pool, Stage.FORM, again=True)
+def pool_depth(pool: Pool, device: Device) -> Iterator[Plan]:
+    if len(pool.axes) > 2 and not pool.ceil:
+        yield plan("frames mixed, then pooled", _frame_by_frame)
+        depth, *rest = pool.axes
+        if not depth.pointwise and not all(axis.pointwise for axis in rest):
+            yield plan(
+                "frames pooled, then mixed",
+                _one_after_another,
+                (Axis(depth.size), *rest),
+                (depth, *(Axis(a.out) for a in rest)),
+            )
+
+
+@window_pass(Pool, Stage.STRIDE, again=True)
+def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
+    if pool.padded and pool.kind != "max":
+        return
+    found = {tuple(_stages(pool, index, unit) for index in range(2)) for unit in device.objecting(pool, Topic.WINDOW)}
+    for stages in sorted(found, key=repr):
+        first, second = zip(*stages, strict=True)
+        if 1 < prod(axis.kernel for axis in first) < prod(pool.kernel):
+            yield plan(
+                f"a cascade from {'x'.join(str(axis.kernel) for axis in first)}", _one_after_another, first, second
+            )
+
+
+@window_pass(Pool, Stage.POOL, again=True)
+def separate_axes(pool: Pool, device: Device) -> Iterator[Plan]:
+    rows, columns = pool.axes
+    if min(pool.kernel) > 1 and not device.takes(pool):
+        yield plan("rows, then columns", _one_after_another, (rows, Axis(columns.size)), (Axis(rows.out), columns))
+
+
+@window_pass(Pool, Stage.KERNEL, any_size=True)
+def split_pool(pool: Pool, device: Device) -> Iterator[Plan]:
+    if pool.padded or device.takes(pool):
+        return
+    found = {
+        tuple(unit.limit("kernel", i).at_most(k) or 1 for i, k in enumerate(pool.kernel)) for unit in device.units(pool)
+    }
+    for lengths in sorted({*found, (1, 1)} - {pool.kernel}):
+        yield plan(f"pieces of {'x'.join(map(str, lengths))}", _in_pieces, list(map(chunks, pool.kernel, lengths)))
+
+
+def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    if pool.kind == "mean" and pool.floored().axes != pool.axes:
+        counted = [axis.ceiled().leaving_pads(0, max(axis.ceiled().pad_end - axis.pad_end, 0)) for axis in pool.axes]
+        padded = b.read(
+            x,
+            [
+                axis.with_pads(axis.pad_begin, own.size - axis.size - axis.pad_begin)
+                for axis, own in zip(pool.axes, counted, strict=True)
+            ],
+        )
+        return b.apply(replace(pool, axes=tuple(counted), kind="inner_mean", ceil=False), padded)
+    return b.apply(pool.floored(), x)
+
+
+def _picked(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    padded = b.read(x, pool.axes, pool)
+    return b.finished(b.subsample(padded, [range(0, axis.padded, axis.stride) for axis in pool.axes]), pool.finish)
+
+
+def _one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
+    between = None if pool.kind == "max" else b.partial(pool)
+    return b.apply(pool.on(second), b.apply(replace(pool.on(first), finish=between), x))
+
+
+def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    depth, plane, outputs = pool.axes[0], pool.on(pool.axes[1:]), []
+    for terms in frames(b, x, depth):
+        if terms[0][0] == NO_TAP:
+            raise Decline("one of its windows holds nothing but padding")
+        share = 1 / (depth.kernel if pool.kind == "mean" else len(terms))
+        exact = pool.kind == "max" or share == 1
+        between = pool.finish if plane.pointwise else None if exact else b.partial(pool)
+        mixed = b.mix(pool, [frame for _, frame in terms], [share] * len(terms), between)
+        outputs.append(mixed if plane.pointwise else b.apply(plane, mixed))
+    return stack(b, pool, outputs)
+
+
+def _in_pieces(b: Builder, pool: Pool, x: Tensor, pieces: Sequence[Sequence[range]]) -> Tensor:
+    parts = [pool.taps(taps) for taps in product(*pieces)]
+    exact = [pool.kind == "max" or prod(part.kernel) == 1 for part in parts]
+    terms = [
+        b.apply(replace(part, finish=None if own else b.partial(pool)), x)
+        for part, own in zip(parts, exact, strict=True)
+    ]
+    return b.mix(pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.finish)
+
+
+def _stages(pool: Pool, index: int, unit: Unit) -> tuple[Axis, Axis]:
+    """Two windows, the first of which the unit takes, that make the axis's window one after the other."""
+    axis, kernels, strides = pool.axes[index], unit.limit("kernel", index), unit.limit("stride", index)
+    longest = kernels.at_most(axis.kernel) or 1
+    if axis.dilation > 1 or (axis.kernel == longest and axis.stride in strides):
+        return axis, Axis(axis.out)
+    stride = axis.kernel if axis.out == 1 and not pool.padded else axis.stride
+    if pool.kind != "max":
+        steps = [(n, n) for n in divisors(gcd(axis.kernel, stride)) if n in kernels and n in strides]
+    elif pool.padded:
+        steps = [(longest, 1)]
+    else:
+        lengths = [k for k in range(1, longest + 1) if k in kernels]
+        steps = [
+            (k, s) for s in divisors(stride) if s in strides for k in lengths if s <= k and (axis.kernel - k) % s == 0
+        ]
+    kernel, step = max(steps, key=lambda each: each[::-1], default=(1, 1))
+    begin, end = (min(pad, kernel // 2) for pad in axis.pads)
+    first = Axis(axis.size, kernel, step, 1, begin, end)
+    second = Axis(
+        first.out, (axis.kernel - kernel) // step + 1, stride // step, 1, axis.pad_begin - begin, axis.pad_end - end
+    )
+    return first, second.with_outputs(axis.out)

@@ -1,0 +1,113 @@
+"""Filling the array's lanes from a layer that has too few channels in a group.
+
+    phases   [C, H, W] -> [C*b*b, H/b, W/b]   a K x K filter becomes a dense b*b -> b*b group of about K/b + 1 taps
+    windows  [C, H, W] -> [k*C, H/k + K-1, W]  k overlapping tiles side by side, with the weights repeated
+
+Blocks, the third form, are in `groups`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from convlower.build import Builder, Tensor
+from convlower.cost import compute_cycles
+from convlower.device import Device
+from convlower.geometry import Axis, ceil_div
+from convlower.layers import Conv
+from convlower.profile import Array
+from convlower.rules import Plan, Stage, plan, window_pass
+
+Blocks = tuple[tuple[int, int], ...]  # For each axis, how many inputs and how many outputs move into channels.
+_WORTHWHILE = 0.85  # A regrouping must save this much computing to be priced.
+_MOST_PASSES = 8  # A block spans at most this many passes of the array, which bounds the growth of the weights.
+
+
+@window_pass(Conv, Stage.REGROUP)
+def regroup_phases(conv: Conv, device: Device) -> Iterator[Plan]:
+    if device.idles(conv) and not conv.pointwise:
+        options = [sorted({*(n for n in (1, 2, 4, 8) if n < axis.out), axis.out}) for axis in conv.axes]
+        for blocks in promising(conv, device, options):
+            yield plan(f"phases of {'x'.join(str(outputs) for _, outputs in blocks)}", in_blocks, blocks)
+
+
+@window_pass(Conv, Stage.REGROUP)
+def regroup_windows(conv: Conv, device: Device) -> Iterator[Plan]:
+    array = device.array
+    if array is None or array.depthwise != "channels" or conv.group_in * conv.group_out > 1 or not device.idles(conv):
+        return
+    counts = product(*(range(1, min(axis.out, array.output_lanes) + 1) for axis in conv.axes))
+    tiles = min(counts, key=lambda each: (compute_cycles(_tiled(conv, each), array), prod(each), -each[0]))
+    if prod(tiles) > 1:
+        yield plan(f"windows in {prod(tiles)} tiles", _in_tiles, tiles)
+
+
+def promising(conv: Conv, device: Device, options: Sequence[Sequence[int]]) -> list[Blocks]:
+    """The few block sizes, of these for each axis, that are worth pricing."""
+    if (array := device.array) is None:
+        return []
+    estimates = {}
+    for outputs in product(*options):
+        blocks = tuple(map(_block, conv.axes, outputs))
+        if (
+            1 < prod(outputs) <= _MOST_PASSES * array.output_lanes
+            and prod(n for n, _ in blocks) <= 4 * _MOST_PASSES * array.input_lanes
+        ):
+            estimates[blocks] = _cycles_in_blocks(regrouped(conv, blocks), array)
+    bar = _WORTHWHILE * _cycles_in_blocks(conv, array)
+    good = sorted((blocks for blocks in estimates if estimates[blocks] < bar), key=estimates.__getitem__)
+    # Those that leave the rows alone, or fold them whole, move less data, and so may win with more computing.
+    rows = conv.axes[0].out
+    cheap = [next((blocks for blocks in good if blocks[0][1] == n), None) for n in (1, rows)]
+    return list(dict.fromkeys([*good[:2], *filter(None, cheap)]))
+
+
+def in_blocks(
+    b: Builder, conv: Conv, x: Tensor, blocks: Blocks, run: Callable[[Conv, Tensor], Tensor] | None = None
+) -> Tensor:
+    """Fold the input, run the layer on the folded form, and unfold the result."""
+    blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
+    padded = b.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(blockings, 2)})
+    y = (run or b.apply)(regrouped(conv, blocks), b.fold(padded, [inputs for inputs, _ in blocks], conv.groups))
+    return b.unfold(y, [outputs for _, outputs in blocks], conv.out_shape)
+
+
+def _block(axis: Axis, outputs: int) -> tuple[int, int]:
+    if outputs == 1:
+        return 1, 1
+    return (axis.size if outputs == axis.out else outputs * axis.stride), outputs
+
+
+def regrouped(conv: Conv, blocks: Blocks) -> Conv:
+    blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
+    return conv.rearranged([each.axis for each in blockings], [each.table for each in blockings])
+
+
+def _cycles_in_blocks(conv: Conv, array: Array) -> int:
+    """Compute cycles once small groups have been merged to fill the lanes."""
+    merged = min(conv.groups, max(array.input_lanes // conv.group_in, array.output_lanes // conv.group_out, 1))
+    block = replace(conv, groups=merged).merged(merged)
+    return min(compute_cycles(conv, array), compute_cycles(block, array) * ceil_div(conv.groups, merged))
+
+
+def _tile(axis: Axis, count: int, index: int) -> Axis:
+    length = ceil_div(axis.out, count)
+    return axis.outputs(range(index * length, (index + 1) * length)).tight()
+
+
+def _tiled(conv: Conv, tiles: Sequence[int]) -> Conv:
+    axes = [_tile(axis, count, 0).leaving_pads(0, 0) for axis, count in zip(conv.axes, tiles, strict=True)]
+    return conv.on(axes).repeated(prod(tiles))
+
+
+def _in_tiles(b: Builder, conv: Conv, x: Tensor, tiles: Sequence[int]) -> Tensor:
+    places = product(
+        *([_tile(axis, count, i) for i in range(count)] for axis, count in zip(conv.axes, tiles, strict=True))
+    )
+    y = b.apply(_tiled(conv, tiles), b.concat([b.read(x, place) for place in places], 1))
+    batch, channels, rows, columns = (*conv.out_shape[:2], *y.shape[2:])
+    woven = b.transpose(b.reshape(y, (batch, *tiles, channels, rows, columns)), (0, 3, 1, 4, 2, 5))
+    return b.cropped(b.reshape(woven, (batch, channels, tiles[0] * rows, tiles[1] * columns)), conv.out_shape)
