@@ -1,0 +1,32 @@
+"""The `convlower` command. Each subcommand imports what it needs as it runs, so that `--help` answers at once."""
+
+import click
+
+from convlower import __version__
+from convlower.cli.compiling import compile_command
+from convlower.cli.inspecting import check, verify
+from convlower.cli.program import Program
+from convlower.cli.utilities import schema, targets, unpack
+
+
+@click.group(
+    "convlower",
+    cls=Program,
+    commands=[compile_command, check, verify, targets, unpack, schema],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="convlower %(version)s")
+def main() -> None:
+    """Make a trained ONNX network legal and cheap on an NPU.
+
+    \b
+      convlower targets npu > npu.yaml
+      convlower compile model.onnx --target npu.yaml
+
+    \b
+    Exit status:
+      0  done
+      1  not legal for the target, or over a budget
+      2  bad usage or input
+      3  verification failed or could not run
+    """

@@ -1,0 +1,131 @@
+"""`convlower compile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import convlower
+from convlower.cli import parameters, terminal
+from convlower.cli.outputs import refuse_harmful, staged
+from convlower.cli.parameters import FILE
+from convlower.errors import ConvlowerError
+
+if TYPE_CHECKING:
+    from convlower.report import Report
+
+_BUDGET = click.IntRange(min=1)
+
+
+def _parse_sparsity(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
+    return value if value is None or ":" in value else click.FLOAT.convert(value, param, ctx)
+
+
+@click.command("compile")
+@parameters.model
+@parameters.target
+@click.option("-o", "--output", type=FILE, metavar="OUT", help="Default: MODEL's stem + .<target>.onnx, beside it.")
+@click.option("--report", "json_path", type=FILE, metavar="R.json", help="Write the report as JSON.")
+@click.option("--html", "html_path", type=FILE, metavar="R.html", help="Write the report as one offline page.")
+@click.option("--pack", type=FILE, metavar="W.clw", help="Write the Conv weights in the profile's format.")
+@click.option("--external-data", is_flag=True, help="Keep the weights in a file beside OUT, as is done past 2 GB.")
+@parameters.input_shapes
+@click.option(
+    "--io-layout",
+    type=click.Choice(["same-bytes", "frames"]),
+    help="The 4-D form of 5-D inputs and outputs: [N,C,D*H,W] (the default) or [N,D*C,H,W].",
+)
+@click.option(
+    "--conv3d",
+    type=click.Choice(["auto", "slices", "channels", "batch"]),
+    help="How a 3-D Conv becomes 2-D. The default, auto, takes the cheapest.",
+)
+@click.option("--no-optimize", is_flag=True, help="Only legalise: leave legal layers as they are.")
+@click.option("--allow-violations", is_flag=True, help="Lower what can be lowered, list what remains, and exit 0.")
+@parameters.inputs
+@parameters.tolerance
+@click.option("--no-verify", is_flag=True, help="Do not compare the result with its source.")
+@click.option("--prune-below", type=float, metavar="X", help="Lossy: zero the Conv weights smaller than X.")
+@click.option(
+    "--sparsity",
+    metavar="S",
+    callback=_parse_sparsity,
+    help="Lossy: zero the smallest Conv weights, as a share (0.5) or a pattern (2:4).",
+)
+@click.option("--max-nodes", type=_BUDGET, metavar="N", help="Fail if the result needs more nodes.")
+@click.option("--max-cycles", type=_BUDGET, metavar="N", help="Fail on more estimated cycles, data movement included.")
+@click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Fail on more bytes of weights.")
+@parameters.quiet
+@parameters.verbose
+def compile_command(
+    model: Path,
+    target: str,
+    output: Path | None,
+    json_path: Path | None,
+    html_path: Path | None,
+    pack: Path | None,
+    external_data: bool,
+    no_optimize: bool,
+    no_verify: bool,
+    quiet: bool,
+    verbose: bool,
+    **options: Any,
+) -> None:
+    """Lower MODEL for a target, verify it, and save it.
+
+    Unless the exit status is 0, no model is written and an existing one is untouched.
+    """
+    from convlower.cli import summary
+    from convlower.graph.stored import load_model
+    from convlower.profile import builtin_names
+    from convlower.report import wording
+
+    def tell(report: Report) -> dict[Path, bytes]:
+        """Print the report, and return its files."""
+        if not quiet:
+            terminal.show(summary.of_compile(report, model.name, verbose))
+        elif report.status == "done":
+            for caveat in wording.caveats(report):
+                terminal.warning(caveat)
+        return _report_files(report, model.name, json_path, html_path)
+
+    profile = convlower.load_target(target)
+    try:
+        with terminal.progress("reading", quiet) as progress:
+            source: Any = load_model(model)
+            output = output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
+            refuse_harmful(
+                {"--output": output, "--report": json_path, "--html": html_path, "--pack": pack},
+                [
+                    *(("the source model's data", path) for path in source.files),
+                    ("the source model", model),
+                    ("the profile", None if target in builtin_names() else Path(target)),
+                    ("the file of --inputs", options["inputs"]),
+                ],
+            )
+            given = {name: value for name, value in options.items() if value is not None}
+            result = convlower.compile(
+                source, profile, optimize=not no_optimize, verify=not no_verify, progress=progress, **given
+            )
+    except ConvlowerError as error:
+        if error.report is None:
+            raise
+        with staged(tell(error.report)):
+            pass
+        raise
+    files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
+    with staged(files):
+        result.save(output, external_data=external_data)
+    if not quiet:
+        terminal.show(summary.of_files([output, *files]))
+
+
+def _report_files(report: Report, title: str, json_path: Path | None, html_path: Path | None) -> dict[Path, bytes]:
+    files = {json_path: report.to_json().encode()} if json_path else {}
+    if html_path:
+        from convlower.report.html import render_html
+
+        files[html_path] = render_html(report, title).encode()
+    return files

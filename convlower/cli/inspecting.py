@@ -1,0 +1,79 @@
+"""The subcommands that judge a model and write nothing."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import convlower
+from convlower.cli import parameters, terminal
+from convlower.cli.parameters import FILE, Shapes
+from convlower.errors import NotLegalError, VerificationError
+
+JSON_VERSION = 1
+
+
+@click.command()
+@parameters.model
+@parameters.target
+@parameters.input_shapes
+@parameters.as_json
+@parameters.quiet
+@parameters.verbose
+def check(model: Path, target: str, input_shapes: Shapes | None, as_json: bool, quiet: bool, verbose: bool) -> None:
+    """List the limits of a target that MODEL breaks.
+
+    Says which of them `compile` mends. Exits with 1 if there are any.
+    """
+    from convlower.cli import summary
+
+    profile = convlower.load_target(target)
+    with terminal.progress("checking", quiet):
+        found = convlower.check(model, profile, input_shapes=input_shapes, try_compile=as_json or not quiet)
+    if as_json:
+        _emit_json({"target": profile.name, "legal": not found, "violations": list(map(asdict, found))})
+    elif not quiet:
+        terminal.show(summary.of_check(found, model.name, profile.name, verbose))
+    if found:
+        raise click.exceptions.Exit(NotLegalError.exit_status)
+
+
+@click.command()
+@click.argument("source", type=FILE)
+@click.argument("lowered", type=FILE)
+@parameters.inputs
+@parameters.tolerance
+@parameters.as_json
+@parameters.quiet
+@parameters.verbose
+def verify(
+    source: Path, lowered: Path, inputs: Path | None, tolerance: float | None, as_json: bool, quiet: bool, verbose: bool
+) -> None:
+    """Check that LOWERED computes what SOURCE does.
+
+    Runs both in onnxruntime. Exits with 3 if they differ, or if either cannot be run.
+    """
+    from convlower.cli import summary
+
+    def tell(verification: convlower.Verification) -> None:
+        if as_json:
+            _emit_json(asdict(verification))
+        elif not quiet:
+            terminal.show(summary.of_verify(verification, source.name, lowered.name, verbose))
+
+    try:
+        with terminal.progress("verifying", quiet):
+            verification = convlower.verify(source, lowered, inputs=inputs, tolerance=tolerance)
+    except VerificationError as error:
+        if error.verification:
+            tell(error.verification)
+        raise
+    tell(verification)
+
+
+def _emit_json(fields: dict[str, Any]) -> None:
+    terminal.emit(json.dumps({"version": JSON_VERSION} | fields, indent=1, allow_nan=False) + "\n")

@@ -1,0 +1,67 @@
+"""The arguments and options that several subcommands share."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+# Whether a file is there, and usable, is the library's to say.
+FILE = click.Path(path_type=Path, readable=False)
+Shapes = dict[str, tuple[int, ...]]
+
+
+def complete_builtin(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    from convlower.profile import builtin_names
+
+    return [CompletionItem(name) for name in builtin_names() if name.startswith(incomplete)]
+
+
+def _complete_target(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    """A shell takes either words or a request for files. So the words include the profiles in this folder."""
+    if not (names := complete_builtin(ctx, param, incomplete)):
+        return [CompletionItem(incomplete, type="file")]
+    return names + [CompletionItem(path.name) for path in sorted(Path().glob(f"{incomplete}*.yaml"))]
+
+
+def _parse_shapes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Shapes | None:
+    shapes: Shapes = {}
+    for value in values:
+        name, _, sizes = value.rpartition(":")  # TensorFlow's names hold colons.
+        if not name or not re.fullmatch(r" *[1-9][0-9]{0,17} *(, *[1-9][0-9]{0,17} *)*", sizes):
+            raise click.BadParameter(f"{value!r} is not a name and positive sizes, such as input:1,3,224,224")
+        if name in shapes:
+            raise click.BadParameter(f"{name!r} is given twice")
+        shapes[name] = tuple(map(int, sizes.split(",")))
+    return shapes or None
+
+
+model = click.argument("model", type=FILE)
+target = click.option(
+    "-t",
+    "--target",
+    required=True,
+    metavar="T",
+    shell_complete=_complete_target,
+    help="A profile: a YAML file, or a name from `convlower targets`.",
+)
+input_shapes = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME:1,3,...",
+    callback=_parse_shapes,
+    help="Fix an input's symbolic sizes. Once for each input.",
+)
+inputs = click.option("--inputs", type=FILE, metavar="DATA.npz", help="Run on these arrays instead of seeded noise.")
+tolerance = click.option(
+    "--tolerance",
+    type=float,
+    metavar="X",
+    help="The largest error allowed, over a tensor's largest value. Default: by data type.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="List every layer and every violation.")

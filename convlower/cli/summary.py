@@ -1,0 +1,104 @@
+"""Results, laid out for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from convlower.cli.terminal import Line, Piece, Toned, table
+from convlower.legality import Violation
+from convlower.report import LayerReport, Report, wording
+from convlower.report.wording import Remark, amount, counted
+from convlower.verification import Verification
+
+_EXAMPLES = 3  # Of each group of violations.
+_TOPIC_WIDTH = 12
+
+
+def of_compile(report: Report, model: str, verbose: bool) -> Iterator[Line]:
+    yield _headline(model, *wording.verdict(report))
+    if verbose and report.layers:
+        yield from [[], *_layers(report.layers, timed=report.before.cycles is not None)]
+    if report.after:
+        rows: list[Sequence[Piece]] = [_headings("", "before", "after", "")]
+        for each in wording.comparisons(report.before, report.after):
+            rows.append([each.measure, each.before, Toned(each.after, "strong"), Toned(each.change, each.tone)])
+        yield from [[], *table(rows, right=(1, 2))]
+    # Without --allow-violations they are the error, and that names the first few.
+    if report.violations and (verbose or report.status != "not_legal"):
+        yield from [[], [Toned(f"{counted(len(report.violations), 'violation')} left:", "caution")]]
+        yield from _violations(report.violations, verbose)
+    yield from [[], *_remarks(wording.remarks(report))]
+
+
+def of_files(paths: Sequence[Path]) -> Iterator[Line]:
+    return _remarks(Remark("wrote", str(path)) for path in paths)
+
+
+def of_check(violations: Sequence[Violation], model: str, target: str, verbose: bool) -> Iterator[Line]:
+    if not violations:
+        yield _headline(model, f"legal for {target}", "good")
+        return
+    yield _headline(model, f"not legal for {target}, {counted(len(violations), 'violation')}", "bad")
+    yield from _violations(violations, verbose)
+    yield []
+    if stuck := sum(not each.mendable for each in violations):
+        yield [
+            Toned(f"`convlower compile` mends {len(violations) - stuck:,} of them, and cannot mend {stuck:,}.", "bad")
+        ]
+    else:
+        yield [Toned("`convlower compile` mends all of them.", "good")]
+
+
+def of_verify(verification: Verification, source: str, lowered: str, verbose: bool) -> Iterator[Line]:
+    if verification.passed:
+        yield _headline(lowered, f"verified against {source}", "good")
+    else:
+        yield _headline(lowered, f"failed verification against {source}", "bad")
+    if verbose and verification.outputs:
+        rows: list[Sequence[Piece]] = [_headings("compared", "layer", "tensor", "error")]
+        kinds = {"layer": verification.layers, "calibrated": verification.calibrated, "output": verification.outputs}
+        for kind, differences in kinds.items():
+            rows += (
+                [kind, each.layer, each.tensor, Toned(wording.difference(each), "plain" if each.passed else "bad")]
+                for each in differences
+            )
+        yield from [[], *table(rows)]
+    yield from [[], *_remarks(wording.verification_remarks(verification))]
+
+
+def _headline(subject: str, verdict: str, tone: str) -> Line:
+    return [Toned(f"{subject}: ", "strong"), Toned(verdict, tone)]
+
+
+def _headings(*names: str) -> list[Piece]:
+    return [Toned(name, "faint") for name in names]
+
+
+def _remarks(remarks: Iterable[Remark]) -> Iterator[Line]:
+    for topic, text, tone in remarks:
+        yield ["  ", Toned(topic.ljust(_TOPIC_WIDTH), "faint" if tone == "plain" else tone), " ", text]
+
+
+def _violations(violations: Sequence[Violation], verbose: bool) -> Iterator[Line]:
+    for heading, members in wording.grouped(violations).items():
+        yield from [[], ["  ", Toned(heading, "strong" if members[0].mendable else "bad")]]
+        shown = members if verbose or len(members) <= _EXAMPLES + 1 else members[:_EXAMPLES]
+        for each in shown:
+            yield [f"    {each.node} ({each.op}): found {each.observed}"]
+            if each.reason:
+                yield ["      ", Toned(f"cannot be mended: {each.reason}", "caution")]
+        if hidden := len(members) - len(shown):
+            yield ["    ", Toned(f"and {hidden:,} more; -v lists them", "faint")]
+
+
+def _layers(layers: Sequence[LayerReport], timed: bool) -> Iterator[Line]:
+    cost = "cycles" if timed else "multiplications"
+    rows: list[Sequence[Piece]] = [_headings("layer", "op", "nodes", cost, "after", "error", "choice", "runner-up")]
+    for layer in layers:
+        before, after = (amount(getattr(figures, cost)) for figures in (layer.before, layer.after))
+        wrong = layer.difference is not None and not layer.difference.passed
+        error = Toned(wording.layer_error(layer), "bad" if wrong else "caution" if layer.calibrated else "plain")
+        runner_up = Toned(wording.alternative(layer.runner_up), "faint")
+        rows.append([layer.name, layer.op, f"{layer.after.nodes:,}", before, after, error, layer.outcome, runner_up])
+    return table(rows, right=(2, 3, 4))

@@ -1,0 +1,30 @@
+"""The JSON Schema of the report, made from its dataclasses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from convlower.report.model import REPORT_VERSION, Report
+
+
+class _AsWritten(GenerateJsonSchema):
+    """Every field is always written, so each is required and none has a default."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return True
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def report_schema() -> dict[str, Any]:
+    """Other keys are allowed: new ones may be added within a version."""
+    schema = TypeAdapter(Report).json_schema(schema_generator=_AsWritten)
+    schema["properties"]["version"] = {"const": REPORT_VERSION}
+    return {"$schema": _AsWritten.schema_dialect} | schema | {"title": "convlower compile report"}

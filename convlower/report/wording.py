@@ -1,0 +1,203 @@
+"""A report in words and rounded numbers, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from convlower.legality import Violation
+from convlower.report.model import Alternative, Figures, IoChange, LayerReport, LossyPruning, Report
+from convlower.verification import Difference, Verification
+
+Tone = Literal["good", "caution", "bad", "plain"]
+_LAYERS_NAMED = 3
+
+
+class Remark(NamedTuple):
+    topic: str
+    text: str
+    tone: Tone = "plain"
+
+
+class Comparison(NamedTuple):
+    measure: str
+    before: str
+    after: str
+    change: str
+    tone: Tone
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(number: float | None) -> str:
+    """1,234 or 12.3 M."""
+    return _scaled(number, 10_000, 1000, ("", " k", " M", " G", " T", " P"))
+
+
+def size(number: float | None) -> str:
+    return _scaled(number, 1024, 1024, (" B", " KiB", " MiB", " GiB", " TiB"))
+
+
+def share(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
+
+
+def shape(sizes: Sequence[int | str]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def verdict(report: Report) -> tuple[str, Tone]:
+    if report.status != "done":
+        failures = {"not_legal": "not legal", "over_budget": "over budget", "not_verified": "failed verification"}
+        return f"{failures[report.status]} for {report.target}", "bad"
+    legal = f"lowered for {report.target} but NOT legal" if report.violations else f"legal for {report.target}"
+    parts = [legal, "verified" if report.verification else "NOT verified"]
+    parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
+    parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
+    return ", ".join(parts), "caution" if any(caveats(report)) else "good"
+
+
+def caveats(report: Report) -> Iterator[str]:
+    """What the user of a model that was written must know, even if they asked for silence."""
+    yield from (f"{each.topic}: {each.text}" for each in remarks(report) if each.tone == "caution")
+    if report.violations:
+        yield f"not legal for {report.target}: {counted(len(report.violations), 'violation')} left"
+
+
+def comparisons(before: Figures, after: Figures) -> list[Comparison]:
+    """Measures that the profile cannot give are left out."""
+    measures: list[tuple[str, float | None, float | None, Callable[[float], str]]] = [
+        ("nodes", before.nodes, after.nodes, "{:,}".format),
+        ("multiplications", before.multiplications, after.multiplications, amount),
+        ("est. cycles, compute", before.compute_cycles, after.compute_cycles, amount),
+        ("est. cycles, with data movement", before.cycles, after.cycles, amount),
+        ("utilisation", before.utilisation, after.utilisation, share),
+        ("weight bytes", before.weight_bytes, after.weight_bytes, size),
+    ]
+    return [
+        Comparison(name, show(old), show(new), *_change(old, new, name))
+        for name, old, new, show in measures
+        if old is not None and new is not None
+    ]
+
+
+def remarks(report: Report) -> Iterator[Remark]:
+    """All that is neither a figure nor a violation."""
+    yield from (Remark(change.kind, _io_change(change)) for change in report.io)
+    if report.opset != report.source_opset:
+        yield Remark("opset", f"{report.source_opset} -> {report.opset}")
+    if report.lossy_pruning:
+        yield from _pruning(report.lossy_pruning)
+    if report.verification:
+        yield from verification_remarks(report.verification)
+    elif report.status == "done":
+        yield Remark("unverified", "the result was not compared with its source (--no-verify)", "caution")
+        if calibrated := sum(layer.calibrated for layer in report.layers):
+            yield Remark("calibrated", f"partial sums are rounded in {counted(calibrated, 'layer')}", "caution")
+
+
+def verification_remarks(verification: Verification) -> Iterator[Remark]:
+    outputs, layers = verification.outputs, verification.layers
+    data = counted(verification.samples, "sample") + (" of --inputs" if verification.own_data else " of seeded noise")
+    if not verification.passed:
+        wrong = [each for each in (*layers, *verification.calibrated, *outputs) if not each.passed]
+        text = f"{counted(len(wrong), 'tensor')} beyond tolerance, on {data}" if wrong else "it could not be run"
+        yield Remark("verification", text, "bad")
+        return
+    if verification.quantized:
+        steps = max((each.steps or 0 for each in layers), default=0)
+        moved = max((each.moved or 0 for each in layers), default=0)
+        agreement = f"at most {counted(round(steps), 'step')} off, in at most {moved:.3%} of a layer's values"
+        yield Remark("verified", f"layer by layer, on {data}: {agreement if moved else 'all equal'}", "good")
+        yield Remark("end to end", f"{_largest(outputs)} (reported, not judged)")
+    else:
+        compared = counted(len(outputs), "output") + (f" and {counted(len(layers), 'layer')}" if layers else "")
+        error = max((each.error or 0 for each in (*outputs, *layers)), default=0)
+        text = f"{compared}, on {data}: largest error {error:.1e}, tolerance {verification.tolerance:.1e}"
+        yield Remark("verified", text, "good")
+    worst = sorted(verification.calibrated, key=lambda each: each.badness, reverse=True)
+    for each in worst[:_LAYERS_NAMED]:
+        yield Remark("calibrated", f"{each.layer} rounds partial sums: {difference(each)}", "caution")
+    if rest := worst[_LAYERS_NAMED:]:
+        yield Remark("calibrated", f"{counted(len(rest), 'more layer')}, with smaller errors", "caution")
+
+
+def difference(measured: Difference | None) -> str:
+    if measured is None:
+        return ""
+    if measured.error is None:
+        return measured.fault
+    if not measured.error:
+        return "equal"
+    if measured.steps:
+        return f"{counted(round(measured.steps), 'step')} in {measured.moved:.3%} of values, error {measured.error:.1e}"
+    return f"{measured.moved:.3%} of values differ" if measured.moved else f"{measured.error:.1e}"
+
+
+def layer_error(layer: LayerReport) -> str:
+    return ", ".join(filter(None, ["calibrated" * layer.calibrated, difference(layer.difference)]))
+
+
+def alternative(plan: Alternative | None) -> str:
+    if plan is None:
+        return ""
+    cost = f"{amount(plan.multiplications)} multiplications" if plan.cycles is None else f"{amount(plan.cycles)} cycles"
+    return f"{plan.plan} ({cost})"
+
+
+def grouped(violations: Sequence[Violation]) -> dict[str, list[Violation]]:
+    """Violations of one limit with one fate, under a heading. Those that cannot be mended come first."""
+    groups: defaultdict[tuple[str, str, bool | None], list[Violation]] = defaultdict(list)
+    for each in sorted(violations, key=lambda each: (bool(each.mendable), not each.reason)):
+        groups[each.limit, each.allowed, each.mendable].append(each)
+    headed = {}
+    for (limit, allowed, mendable), members in groups.items():
+        ops = ", ".join(f"{number:,} {op}" for op, number in Counter(each.op for each in members).most_common())
+        headed[f"{limit} allows {allowed} ({ops}){'; compile mends this' if mendable else ''}"] = members
+    return headed
+
+
+def _scaled(number: float | None, exact_below: int, step: int, units: Sequence[str]) -> str:
+    if number is None:
+        return "-"
+    if number < exact_below:
+        return f"{number:,.0f}{units[0]}"
+    power = next((power for power in range(1, len(units)) if number < 999.5 * step**power), len(units) - 1)
+    return f"{number / step**power:#.3g}".rstrip(".") + units[power]
+
+
+def _change(old: float, new: float, measure: str) -> tuple[str, Tone]:
+    if not old or not new or (factor := max(old, new) / min(old, new)) < 1.005:
+        return "", "plain"
+    if measure == "utilisation":
+        return f"{(new - old) * 100:+.1f} points", "good" if new > old else "plain"
+    times = f"{factor:,.0f}x" if factor >= 100 else f"{factor:#.3g}x"
+    return (f"{times} fewer", "good") if new < old else (f"{times} more", "plain")
+
+
+def _io_change(change: IoChange) -> str:
+    notes = []
+    if len(change.declared_shape) == len(change.source_shape):
+        sizes = enumerate(zip(change.declared_shape, change.source_shape, strict=True))
+        notes = [f"{f'axis {i}' if was == '?' else was} pinned to {now}" for i, (was, now) in sizes if was != now]
+    if list(change.perm) != sorted(change.perm):
+        notes.append(f"transpose by {shape(change.perm)}, then reshape")
+    elif list(change.shape) != list(change.source_shape):
+        notes.append("same bytes")
+    return f"{change.name}: {shape(change.declared_shape)} -> {shape(change.shape)} ({'; '.join(notes) or 'pinned'})"
+
+
+def _pruning(pruning: LossyPruning) -> Iterator[Remark]:
+    zeroed = f"{pruning.zeroed:,} of {pruning.weights:,} weights ({share(pruning.zeroed / max(pruning.weights, 1))})"
+    yield Remark("lossy", f"pruning ({pruning.method}) zeroed {zeroed}; test the accuracy again", "caution")
+    if pruning.outputs:
+        yield Remark("lossy", f"pruned against original: {_largest(pruning.outputs)}", "caution")
+        yield Remark("lossy", "verification compares with the pruned source, not the original", "caution")
+
+
+def _largest(outputs: Sequence[Difference]) -> str:
+    worst = max(outputs, key=lambda each: each.badness)
+    return f"output {worst.tensor}: {worst}" if worst.badness[1] else "the outputs are equal"
