@@ -13,7 +13,7 @@ from convlower.geometry import ceil_div
 from convlower.graph import ir, windows
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.signatures import QDQ
-from convlower.layers import Conv
+from convlower.layers import Conv, Layer
 from convlower.profile import Array, Target
 from convlower.units import round_units
 
@@ -58,7 +58,8 @@ def positions(conv: Conv) -> int:
 
 def compute_cycles(conv: Conv, array: Array, nonzero: ir.Array | None = None) -> int:
     """`nonzero` marks the weights that are not skipped, as `[out, in/groups, taps]`."""
-    taps, lanes = prod(conv.kernel), array.output_lanes
+    taps, own_lanes = prod(conv.kernel), conv.depthwise and array.depthwise != "one_lane"
+    lanes = array.depthwise_lanes if own_lanes and array.depthwise_lanes else array.output_lanes
     if conv.depthwise and array.depthwise == "windows":
         weights = conv.groups * taps if nonzero is None else int(nonzero.sum())
         return weights * ceil_div(positions(conv), lanes)
@@ -84,6 +85,18 @@ def node_cost(node: Node, target: Target) -> Cost:
     moved = (read + written) * target.memory.element_bytes
     cycles = total_cycles(node.op, 0, moved, 0, target)
     return Cost(nodes=1, cycles=cycles, bytes_moved=moved, im2col_bytes=moved)
+
+
+def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
+    """No plan costs less. Only regrouping can put more filters side by side than a group has."""
+    if not isinstance(layer, Conv) or layer.transposed:
+        return Cost()
+    work = layer.batch * layer.out_channels * layer.group_in * prod(axis.live_reads() for axis in layer.axes)
+    if (array := target.array) is None:
+        return Cost(multiplications=work)
+    filters = array.output_lanes if may_regroup else min(layer.group_out, array.output_lanes)
+    per_cycle = max(array.input_lanes * filters, array.depthwise_lanes or array.output_lanes)
+    return Cost(cycles=total_cycles("Conv", work // per_cycle, prod(layer.out_shape), 0, target))
 
 
 def total_cycles(op: str, compute: int, moved: int, weight_bytes: int, target: Target) -> int:
@@ -143,4 +156,4 @@ def _nonzero(node: Node, conv: Conv) -> ir.Array | None:
         filters = windows.with_filters(node, conv).filters if node.op in windows.LOWERABLE else None
     except Decline:
         return None
-    return filters and (filters.values != 0).reshape(conv.out_channels, conv.group_in, -1)
+    return None if filters is None else (filters.values != 0).reshape(conv.out_channels, conv.group_in, -1)

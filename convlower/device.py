@@ -33,7 +33,11 @@ class Device(Constraints):
         self.settings, self.array = settings, target.array
 
     def takes(self, layer: Layer) -> bool:
-        return not self.layer_misses(layer) and self.fits(layer.in_shape) and self.fits(layer.out_shape)
+        return (
+            any(unit.takes(layer) for unit in self.units(layer))
+            and self.fits(layer.in_shape)
+            and self.fits(layer.out_shape)
+        )
 
     def objecting(self, layer: Layer, topics: Topic) -> list[Unit]:
         """The alternatives that the layer fails on these topics."""

@@ -81,6 +81,15 @@ class Axis:
         first = output * self.stride - self.pad_begin
         return [(t, at) for t in range(self.kernel) if 0 <= (at := first + t * self.dilation) < self.size]
 
+    def live_reads(self) -> int:
+        """How many (output, tap) pairs fall on the input, and not on padding."""
+        total, out = 0, self.out
+        for offset in range(-self.pad_begin, self.span - self.pad_begin, self.dilation):
+            total += max(
+                min(ceil_div(self.size - offset, self.stride), out) - max(ceil_div(-offset, self.stride), 0), 0
+            )
+        return total
+
     def with_pads(self, begin: int, end: int) -> Axis:
         return Axis(self.size, self.kernel, self.stride, self.dilation, begin, end)
 

@@ -116,7 +116,7 @@ class Conv(Layer):
         return self.filters is not None and self.filters.is_zero
 
     def blank(self) -> Self:
-        return replace(self, filters=None)
+        return self if self.filters is None else replace(self, filters=None)
 
     def on(self, axes: Sequence[Axis]) -> Self:
         kernel = tuple(axis.kernel for axis in axes)

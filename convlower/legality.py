@@ -44,13 +44,13 @@ class Constraints:
         self._axis_limits = [
             (i, key, lim) for i, key in enumerate(_AXES) if (lim := getattr(target.tensor, key)) != ANY
         ]
-        self._layers: dict[Layer, list[Miss]] = {}
         self._shapes: dict[Shape, bool] = {}
 
     def op_limits(self, op: str) -> OpLimits | None:
         """None if the operator is not allowed."""
-        default = _NO_LIMITS if self.target.other_ops or op in windows.LOWERABLE or op == "Constant" else False
-        return self.target.ops.get(op, default) or None
+        if op in self.target.ops:
+            return self.target.ops[op] or None
+        return _NO_LIMITS if self.target.other_ops or op in (*windows.LOWERABLE, "Constant") else None
 
     def fits(self, shape: Shape) -> bool:
         """Whether a computed tensor may have this shape."""
@@ -69,11 +69,8 @@ class Constraints:
 
     def layer_misses(self, layer: Layer) -> list[Miss]:
         """What the nearest alternative objects to."""
-        if (misses := self._layers.get(layer)) is None:
-            unsupported = [Miss(self._section(layer), "none", f"a {len(layer.axes)}-D {layer.op}")]
-            found = (list(unit.misses(layer)) for unit in reversed(self.units(layer)))
-            misses = self._layers[layer.blank()] = min(found, key=len, default=unsupported)
-        return misses
+        unsupported = [Miss(self._section(layer), "none", f"a {len(layer.axes)}-D {layer.op}")]
+        return min((unit.misses(layer) for unit in reversed(self.units(layer))), key=len, default=unsupported)
 
     def op_misses(self, node: Node) -> Iterator[Miss]:
         """The limits of `ops`."""

@@ -16,7 +16,7 @@ from convlower.graph.quantization import grid_of, rounded_from
 from convlower.io_layout import IoLayout, Layout
 from convlower.layers import Conv, Finish, Layer
 from convlower.planning import KEEP, Choice, GraphBuilder, Planner
-from convlower.rules import OperatorPass, Stage
+from convlower.rules import OperatorPass
 
 SYMBOLIC = "some of its sizes are symbolic: give them with --input-shape"
 _ACTIVATIONS = ("Relu", "Clip", "LeakyRelu")
@@ -38,7 +38,7 @@ class Outcome:
 class Lowering:
     def __init__(self, planner: Planner, passes: Sequence[OperatorPass], outer: Lowering | None = None) -> None:
         self._planner, self._device, self._passes = planner, planner.device, passes
-        self._b = GraphBuilder(planner, outer and outer._b)
+        self._b: GraphBuilder = GraphBuilder(planner, outer._b if outer else None)
         self.outcome: Outcome = outer.outcome if outer else Outcome(pending_scales=self._b.constants.pending)
         self._readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
         self._finished: set[Node] = set()  # Activations that went into the layer before them.
@@ -153,7 +153,7 @@ class Lowering:
 
     def _finish(self, node: Node) -> tuple[Finish, list[Node]] | None:
         """The activations and the rounding that follow a node, if nothing else reads what lies between."""
-        value, chain = node.outputs[0], []
+        value, chain = node.outputs[0], list[Node]()
         while (
             len(readers := self._readers[value]) == 1
             and (reader := readers[0])
@@ -176,12 +176,12 @@ class Lowering:
         try:
             layer, absorbed = self._rewritable(node, layer, x)
             stand_in = Value(node.operands[0].name, x.dtype, layer.in_shape, quant=x.quant)
-            choices = self._planner.ranked(layer, View.of(stand_in) if layer.open_sized else x, Stage.WEIGHTS)
+            choices = self._planner.two_best(layer, View.of(stand_in) if layer.open_sized else x)
         except Decline as decline:
             if legal:
                 return None
             raise Decline(f"{decline}; {SYMBOLIC}") if layer.open_sized else decline from None
-        self.outcome.choices[node.name] = choices = self._weighed_with_zeros(node, choices)
+        self.outcome.choices[node.name] = choices = self._weighed_with_zeros(node, legal, choices)
         if choices[0].plan is KEEP and legal:
             return None
         self._b.reserve(choices[0].cost.nodes)
@@ -213,12 +213,13 @@ class Lowering:
             return layer, []
         return replace(layer, finish=found[0]), found[1]
 
-    def _weighed_with_zeros(self, node: Node, choices: Sequence[Choice]) -> Sequence[Choice]:
-        """Plans are priced as if dense, which a device that skips zeros can only beat. The source's weights are known."""
-        if self._device.array is None or not self._device.array.zero_skip:
+    def _weighed_with_zeros(self, node: Node, legal: bool, choices: list[Choice]) -> list[Choice]:
+        """Plans are priced as if dense, which skipping zeros can only beat. The source's own zeros are known."""
+        if self._device.array is None or not self._device.array.zero_skip or not legal:
             return choices
         actual = node_cost(node, self._device.target)
-        priced = (replace(each, cost=actual) if each.plan is KEEP else each for each in choices)
+        priced = [each for each in choices if each.plan is not KEEP]
+        priced += [Choice(KEEP, 0, actual, choices[0].result, ())]
         return sorted(priced, key=lambda each: ranking(each.cost, self._device.target))
 
     def _operator(self, node: Node) -> list[Tensor] | None:

@@ -1,22 +1,28 @@
-"""Rules propose, cost chooses. Plans are priced on descriptions, once for each distinct layer."""
+"""Rules propose, cost chooses.
+
+A plan is priced by running it on a builder that keeps no nodes and has no weights. The search is branch and bound:
+a plan is dropped as soon as it has cost more than the best so far. Results are kept for each distinct layer.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from operator import sub
 from typing import TypeVar
 
 from convlower.build import Builder, Joined, Tensor, View
 from convlower.build.emitter import Constants
-from convlower.cost import Cost, node_cost, ranking
+from convlower.cost import Cost, least_cost, node_cost, ranking
 from convlower.device import Device
 from convlower.errors import Decline, TooManyNodes
-from convlower.graph.ir import Node, Shape, Value
+from convlower.graph.ir import Node, Quant, Shape, Value
 from convlower.layers import Layer, Pool
 from convlower.rules import Plan, Stage, WindowPass
 
 T = TypeVar("T")
+Rank = tuple[int, ...]
 KEEP = Plan("kept", Builder.place)
 
 
@@ -33,68 +39,103 @@ class Choice:
         return ", then ".join(self.steps) or KEEP.label
 
 
+class _TooDear(Decline):
+    def __init__(self, bound: Rank) -> None:
+        self.bound = bound
+
+
 class Planner:
     """`frugal` puts node count before cost, for a model that would otherwise pass the node budget."""
 
     def __init__(self, device: Device, passes: Sequence[WindowPass], max_nodes: int, frugal: bool = False) -> None:
-        self.device, self.max_nodes, self._frugal, self._passes = device, max_nodes, frugal, passes
-        self._offers: dict[Hashable, list[Choice | Decline]] = {}
-        self._ranked: dict[Hashable, list[Choice] | Decline] = {}
+        self.device, self.max_nodes, self._frugal = device, max_nodes, frugal
+        self._rules_from = {
+            stage: sorted(
+                ((own, rule) for rule in passes if (own := rule.stage_from(stage)) is not None),
+                key=lambda each: (each[0], not each[1].decisive),
+            )
+            for stage in {
+                Stage.WEIGHTS,
+                Stage.FORM,
+                *(s + step for rule in passes for s in rule.stages for step in (0, 1)),
+            }
+        }
+        self._known: dict[Hashable, list[Choice] | Decline] = {}
 
-    def ranked(self, layer: Layer, x: Tensor, stage: int) -> list[Choice]:
-        """Every legal plan, the best first. Raises Decline if there is none."""
-        key = (layer.blank(), x.form, stage)
-        if stage == Stage.WEIGHTS or (found := self._ranked.get(key)) is None:
-            offers = list(self._all_offers(layer, x, stage))
-            choices = sorted((each for each in offers if isinstance(each, Choice)), key=self.order)
-            found = self._ranked[key] = choices or self._why_not(layer, offers)
+    def two_best(self, layer: Layer, x: Tensor) -> list[Choice]:
+        """The best plan for a source layer, and the runner-up if there is one. Raises Decline if there is none."""
+        rules = [
+            rule
+            for own, rule in self._rules_from[Stage.WEIGHTS]
+            if own == Stage.WEIGHTS and isinstance(layer, rule.kind)
+        ]
+        own = [
+            plan for rule in rules if rule.any_size or not layer.open_sized for plan in rule.propose(layer, self.device)
+        ]
+        return self._search(layer.blank(), x, Stage.FORM, None, 2, own)
+
+    def best(self, layer: Layer, x: Tensor, stage: int, bound: Rank | None = None) -> Choice:
+        return self._search(layer.blank(), x, stage, bound, 1)[0]
+
+    def rank(self, cost: Cost) -> Rank:
+        roundings, *rest = ranking(cost, self.device.target)
+        return (roundings, cost.nodes if self._frugal else 0, *rest)
+
+    def _search(
+        self, layer: Layer, x: Tensor, stage: int, bound: Rank | None, keep: int, own: Sequence[Plan] = ()
+    ) -> list[Choice]:
+        key = (layer, x.form, stage, keep, *own)
+        found = self._known.get(key)
+        if found is None or (isinstance(found, _TooDear) and (bound is None or bound > found.bound)):
+            found = self._known[key] = self._compare(layer, x, stage, bound, keep, own)
         if isinstance(found, Decline):
             raise found.with_traceback(None)
         return found
 
-    def order(self, choice: Choice) -> tuple[int, ...]:
-        roundings, *rest = ranking(choice.cost, self.device.target)
-        return (roundings, choice.cost.nodes if self._frugal else 0, *rest, len(choice.steps))
+    def _compare(
+        self, layer: Layer, x: Tensor, stage: int, bound: Rank | None, keep: int, own: Sequence[Plan]
+    ) -> list[Choice] | Decline:
+        if bound is not None and self.rank(least_cost(layer, self.device.target, stage <= Stage.REGROUP)) > bound:
+            return _TooDear(bound)
+        choices: list[Choice] = []
+        declines: list[Decline] = []
+        for plans, next_stage, decisive in self._proposals(layer, stage, own):
+            for plan in plans:
+                try:
+                    bar = self.rank(choices[keep - 1].cost) if len(choices) >= keep else bound
+                    choices.append(_Sketch(self, next_stage, layer.open_sized, bar).price(plan, layer, x))
+                    choices.sort(key=lambda each: (self.rank(each.cost), len(each.steps)))
+                except Decline as decline:
+                    declines.append(decline.with_traceback(None))
+                    if not isinstance(decline, _TooDear):
+                        continue
+                if decisive:
+                    return choices[:keep] or _TooDear(bound or ())
+        if not choices and bound is not None and any(isinstance(each, _TooDear) for each in declines):
+            return _TooDear(bound)
+        return choices[:keep] or self._why_not(layer, declines)
 
-    def _all_offers(self, layer: Layer, x: Tensor, stage: int) -> Iterator[Choice | Decline]:
-        blank, form = layer.blank(), x.form
+    def _proposals(self, layer: Layer, stage: int, own: Sequence[Plan]) -> Iterator[tuple[Sequence[Plan], int, bool]]:
+        """Plans, the stage at which their layers go on, and whether a legal one ends the search."""
         if self.device.takes(layer) and not (isinstance(layer, Pool) and layer.disputed):
-            if (key := (blank, form)) not in self._offers:
-                self._offers[key] = [self._price(KEEP, blank, x, stage)]
-            yield from self._offers[key]
-            if not self.device.settings.optimize and isinstance(self._offers[key][0], Choice):
-                return
+            yield [KEEP], stage, not self.device.settings.optimize
+        yield own, Stage.FORM, False
         ordinary = layer.plain and layer.batch in self.device.target.tensor.batch
-        for index, rule in enumerate(self._passes):
-            own = next((each for each in rule.stages if each >= stage), None)
-            if own is None or not isinstance(layer, rule.kind) or (own > Stage.FORM and not ordinary):
-                continue
-            if layer.open_sized and not rule.any_size:
-                continue
-            if own == Stage.WEIGHTS or (offered := self._offers.get((blank, form, index, own))) is None:
-                plans = rule.propose(layer if own == Stage.WEIGHTS else blank, self.device)
-                offered = [self._price(plan, blank, x, own + (not rule.again)) for plan in plans]
-                self._offers[blank, form, index, own] = offered
-            yield from offered
+        for at, rule in self._rules_from[stage]:
+            if (
+                isinstance(layer, rule.kind)
+                and (ordinary or at <= Stage.FORM)
+                and (rule.any_size or not layer.open_sized)
+            ):
+                yield list(rule.propose(layer, self.device)), at + (not rule.again), rule.decisive
 
-    def _price(self, plan: Plan, layer: Layer, x: Tensor, next_stage: int) -> Choice | Decline:
-        sketch = _Sketch(self, next_stage, layer.open_sized)
-        try:
-            result = sketch.settled(plan.build(sketch, layer, x))
-        except Decline as decline:
-            return decline.with_traceback(None)
-        assert result.shape == layer.out_shape, f"{plan.label} gives {result.shape} for {layer}"
-        steps = () if plan is KEEP else (plan.label, *(sketch.costliest.steps if sketch.costliest else ()))
-        return Choice(plan, next_stage, sketch.cost, result, steps)
-
-    def _why_not(self, layer: Layer, offers: Sequence[Choice | Decline]) -> Decline:
-        declines = [each for each in offers if isinstance(each, Decline)]
+    def _why_not(self, layer: Layer, declines: Sequence[Decline]) -> Decline:
         if declines:
             return max(declines, key=lambda each: isinstance(each, TooManyNodes))
         misses = [
             f"{miss.limit} allows {miss.allowed}, not {miss.observed}" for miss in self.device.layer_misses(layer)
         ]
-        return Decline(f"no rewrite gets past: {'; '.join(misses) or 'the limits on tensor shapes'}")
+        return Decline(f"no rewrite gets past this: {'; '.join(misses) or 'the limits on tensor shapes'}")
 
 
 class _PlanBuilder(Builder):
@@ -112,52 +153,68 @@ class _PlanBuilder(Builder):
             x = self.read(x, [axis.with_pads(axis.pad_begin - a, axis.pad_end - b) for axis, (a, b) in pairs], layer)
             layer = layer.on([axis.leaving_pads(*pads) for axis, pads in pairs])
         assert x.shape == layer.in_shape, f"{x.shape} is no input for {layer}"
-        x = View.of(self.value(x)) if self._direct(x.shape) else x
-        return self.carry_out(self.planner.ranked(layer, x, self.stage)[0], layer, x)
+        return self._planned(layer, self.settled(x))
 
-    def carry_out(self, choice: Choice, layer: Layer, x: Tensor) -> Tensor:
+    def settled(self, x: Tensor) -> Tensor:
+        """As a plain value, unless the target cannot take it as one."""
+        return View.of(self.value(x)) if self._direct(x.shape) else x
+
+    def _planned(self, layer: Layer, x: Tensor) -> Tensor:
         raise NotImplementedError
 
 
 class _Sketch(_PlanBuilder):
     """Adds up costs where a real builder would keep nodes, and looks up the price of each layer it is given."""
 
-    def __init__(self, planner: Planner, stage: int, open_sized: bool) -> None:
+    def __init__(self, planner: Planner, stage: int, open_sized: bool, bound: Rank | None) -> None:
         super().__init__(planner, stage)
-        self.open_sized, self.cost = open_sized, Cost()
-        self.costliest: Choice | None = None
+        self.open_sized, self._bound, self._cost = open_sized, bound, Cost()
+        self._costliest: Choice | None = None
+
+    def price(self, plan: Plan, layer: Layer, x: Tensor) -> Choice:
+        result = self.settled(plan.build(self, layer, x))
+        assert result.shape == layer.out_shape, f"{plan.label} gives {result.shape} for {layer}"
+        steps = () if plan is KEEP else (plan.label, *(self._costliest.steps if self._costliest else ()))
+        return Choice(plan, self.stage, self._cost, result, steps)
 
     def record(self, node: Node) -> None:
         self._charge(node_cost(node, self.device.target))
 
+    def round_value(self, value: Value, quant: Quant | None) -> Value:
+        if quant is None or value.quant == quant:
+            return value
+        self._charge(Cost(nodes=2))
+        return Value(value.name, value.dtype, value.shape, quant=quant)
+
     def next_partial(self, calibrated: bool) -> int:
         self._charge(Cost(roundings=1))
-        return self.cost.roundings
-
-    def carry_out(self, choice: Choice, layer: Layer, x: Tensor) -> Tensor:
-        self._charge(choice.cost)
-        if self.costliest is None or self.planner.order(choice) > self.planner.order(self.costliest):
-            self.costliest = choice
-        return _fresh(choice.result)
+        return self._cost.roundings
 
     def each(self, items: Sequence[T], parts: Sequence[Tensor], build: Callable[[T, Tensor], Tensor]) -> list[Tensor]:
-        alike: dict[Hashable, list[int]] = {}
+        alike: dict[Shape, list[int]] = {}
         for index, part in enumerate(parts):
             alike.setdefault(part.shape, []).append(index)
         results = {}
         for shape, (first, *others) in alike.items():
-            before = self.cost
+            before = self._cost
             results[shape] = self.settled(build(items[first], parts[first]))
-            self._charge(self.cost.plus(before.times(-1)).times(len(others)))
+            self._charge(self._cost.plus(before.times(-1)).times(len(others)))
         return [_fresh(results[part.shape]) for part in parts]
 
-    def settled(self, y: Tensor) -> Tensor:
-        """A result is paid for as a plain value, unless the target cannot take it as one."""
-        return View.of(self.value(y)) if self._direct(y.shape) else y
+    def _planned(self, layer: Layer, x: Tensor) -> Tensor:
+        rank = self.planner.rank
+        left = None if self._bound is None else tuple(map(sub, self._bound, rank(self._cost)))
+        choice = self.planner.best(layer, x, self.stage, left)
+        self._charge(choice.cost)
+        if self._costliest is None or rank(choice.cost) > rank(self._costliest.cost):
+            self._costliest = choice
+        return _fresh(choice.result)
 
     def _charge(self, cost: Cost) -> None:
-        self.cost = self.cost.plus(cost)
-        if self.cost.nodes > self.planner.max_nodes:
+        self._cost = self._cost.plus(cost)
+        if self._bound is not None and self.planner.rank(self._cost) > self._bound:
+            raise _TooDear(self._bound)
+        if self._cost.nodes > self.planner.max_nodes:
             raise TooManyNodes(f"it alone would take more than {self.planner.max_nodes:,} nodes")
 
 
@@ -165,17 +222,17 @@ class GraphBuilder(_PlanBuilder):
     """Carries plans out."""
 
     def __init__(self, planner: Planner, outer: GraphBuilder | None = None) -> None:
-        super().__init__(planner, Stage.FORM, outer and outer.constants)
+        super().__init__(planner, Stage.FORM, outer.constants if outer else None)
         self._partials: Iterator[int] = outer._partials if outer else count(1)
-        self.spent: int = outer.spent if outer else 0
+        self._spent: int = outer._spent if outer else 0
 
     def record(self, node: Node) -> None:
         self.reserve(1)
-        self.spent += 1
+        self._spent += 1
         super().record(node)
 
     def reserve(self, nodes: int) -> None:
-        if self.spent + nodes > self.planner.max_nodes:
+        if self._spent + nodes > self.planner.max_nodes:
             raise TooManyNodes(f"with it the graph would pass {self.planner.max_nodes:,} nodes")
 
     def next_partial(self, calibrated: bool) -> int:
@@ -202,6 +259,9 @@ class GraphBuilder(_PlanBuilder):
             node.inputs = [x if value is stand_in else value for value in node.inputs]
         y.shape = shape
         return View.of(x if y is stand_in else y)
+
+    def _planned(self, layer: Layer, x: Tensor) -> Tensor:
+        return self.carry_out(self.planner.best(layer, x, self.stage), layer, x)
 
 
 def _fresh(x: Tensor) -> Tensor:

@@ -64,12 +64,16 @@ class WindowPass:
     propose: Callable[[Any, Device], Iterable[Plan]]
     again: bool = False  # Its layers stay in the stage. It must then make some measure of them smaller.
     any_size: bool = False  # Its plans hold for symbolic sizes.
+    decisive: bool = False  # Its plan never loses, so where that is legal no later rule is asked.
+
+    def stage_from(self, stage: int) -> int | None:
+        return next((own for own in self.stages if own >= stage), None)
 
 
 def window_pass(
-    kind: type[L], *stages: int, again: bool = False, any_size: bool = False
+    kind: type[L], *stages: int, again: bool = False, any_size: bool = False, decisive: bool = False
 ) -> Callable[[Callable[[L, Device], Iterable[Plan]]], WindowPass]:
-    return lambda propose: WindowPass(kind, stages, propose, again, any_size)
+    return lambda propose: WindowPass(kind, stages, propose, again, any_size, decisive)
 
 
 Lower = Callable[[Builder, Node, list[Tensor]], Tensor | Sequence[Tensor]]

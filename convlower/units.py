@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from enum import Flag, auto
+from enum import IntFlag, auto
+from functools import reduce
 from math import prod
+from operator import attrgetter, or_
 from typing import NamedTuple
 
 from convlower.geometry import ceil_div
@@ -14,7 +16,7 @@ from convlower.profile.limit import ANY
 from convlower.profile.schema import Memory
 
 
-class Topic(Flag):
+class Topic(IntFlag):
     """What a limit is about, and so which rewrites can mend it."""
 
     KERNEL = auto()
@@ -37,7 +39,8 @@ Observe = Callable[[Layer], Sequence[int]]
 
 
 def _each(attribute: str, which: slice = slice(None)) -> Observe:
-    return lambda layer: [getattr(axis, attribute) for axis in layer.axes[which]]
+    get = attrgetter(attribute)
+    return lambda layer: list(map(get, layer.axes[which]))
 
 
 _D, _H, _W = slice(-3, -2), slice(-2, -1), slice(-1, None)
@@ -54,7 +57,7 @@ _QUANTITIES: dict[str, tuple[Topic, Observe]] = {
     "stride": (Topic.STRIDE, _each("stride")),
     "stride_h": (Topic.STRIDE, _each("stride", _H)),
     "stride_w": (Topic.STRIDE, _each("stride", _W)),
-    "pad": (Topic.BORDER, lambda layer: [*_each("pad_begin")(layer), *_each("pad_end")(layer)]),
+    "pad": (Topic.BORDER, lambda layer: [a.pad_begin for a in layer.axes] + [a.pad_end for a in layer.axes]),
     "pad_begin": (Topic.BORDER, _each("pad_begin")),
     "pad_end": (Topic.BORDER, _each("pad_end")),
     "groups": (Topic.GROUPS, lambda layer: [layer.groups if isinstance(layer, Conv) else 1]),
@@ -82,7 +85,7 @@ _REQUIREMENTS: dict[str, tuple[Topic, str, Callable[[Layer], bool]]] = {
         lambda layer: all(a.pad_begin == a.pad_end == (a.span - 1) // 2 for a in layer.axes),
     ),
     "pad_within_kernel": (Topic.BORDER, "pad", lambda layer: all(max(a.pads) < a.span for a in layer.axes)),
-    "no_ceil_mode": (Topic.BORDER, "pad", lambda layer: not (isinstance(layer, Pool) and layer.ceil)),
+    "no_ceil_mode": (Topic.BORDER, "", lambda layer: not (isinstance(layer, Pool) and layer.ceil)),
 }
 
 
@@ -98,61 +101,58 @@ class Unit:
     def __init__(self, section: str, rule: WindowRule, memory: Memory) -> None:
         self.section, self.rule, self._memory = section, rule, memory
         self._limits = [(key, limit, *_QUANTITIES[key]) for key, limit in rule if key in _QUANTITIES and limit != ANY]
+        self._along: dict[tuple[str, int], Limit] = {
+            (name, axis): getattr(rule, name) & getattr(rule, f"{name}_{side}")
+            for name in ("kernel", "stride", "dilation")
+            for axis, side in enumerate("hw")
+        }
+        self._objections: dict[Layer, int] = {}
 
     def limit(self, quantity: str, axis: int) -> Limit:
         """The allowed kernel, stride or dilation along axis 0 or 1 of a 2-D window."""
-        limit: Limit = getattr(self.rule, quantity) & getattr(self.rule, f"{quantity}_{'hw'[axis]}")
-        return limit
+        return self._along[quantity, axis]
 
     def takes(self, layer: Layer, topics: Topic = Topic.ALL) -> bool:
-        return next(self.misses(layer, topics), None) is None
+        if (objections := self._objections.get(layer)) is None:
+            objections = self._objections[layer.blank()] = reduce(
+                or_, (int(each[0]) for each in self._breaks(layer)), 0
+            )
+        return not objections & int(topics)
 
-    def misses(self, layer: Layer, topics: Topic = Topic.ALL) -> Iterator[Miss]:
+    def misses(self, layer: Layer) -> list[Miss]:
+        return [
+            Miss(key if "." in key else f"{self.section}.{key}", str(allowed), str(observed))
+            for _, key, allowed, observed in self._breaks(layer)
+        ]
+
+    def _breaks(self, layer: Layer) -> Iterator[tuple[Topic, str, object, object]]:
+        """The topic, key, allowed values and observed value of each limit that the layer breaks."""
         for key, limit, topic, observe in self._limits:
-            if topic is Topic.SIZE:
-                yield from self._size_misses(layer, topics, key, limit, observe(layer))
-            elif topic in topics and not all(value in limit for value in observe(layer)):
-                yield Miss(f"{self.section}.{key}", str(limit), _listed(observe(layer)))
+            values = observe(layer)
+            if all(map(limit.__contains__, values)) or (topic is Topic.SIZE and layer.open_sized):
+                continue
+            # A map that is too small is mended by more border, and one that is too large by strips.
+            small = topic is Topic.SIZE and limit.at_least(values[0]) is not None
+            yield Topic.BORDER if small else topic, key, limit, values if len(values) > 1 else values[0]
         for name in self.rule.require:
             topic, shown, holds = _REQUIREMENTS[name]
-            if topic & topics and not holds(layer):
-                observed = "ceil_mode" if name == "no_ceil_mode" else f"{shown} {_listed(_QUANTITIES[shown][1](layer))}"
-                yield Miss(f"{self.section}.require", name, observed)
-        yield from self._product_misses(layer, topics)
-        if layer.op == "Conv":
-            yield from self._memory_misses(layer, topics)
-
-    def _size_misses(self, layer: Layer, topics: Topic, key: str, limit: Limit, sizes: Sequence[int]) -> Iterator[Miss]:
-        for size in () if layer.open_sized else sizes:
-            # A map that is too small is mended by more border, and one that is too large by strips.
-            topic = Topic.SIZE if limit.at_least(size) is None else Topic.BORDER
-            if size not in limit and topic in topics:
-                yield Miss(f"{self.section}.{key}", str(limit), str(size))
-
-    def _product_misses(self, layer: Layer, topics: Topic) -> Iterator[Miss]:
+            if not holds(layer):
+                yield topic, "require", name, f"{shown} {_QUANTITIES[shown][1](layer)}" if shown else "ceil_mode"
         for product in self.rule.products:
             terms = [_QUANTITIES[term] for term in product.of]
-            about = {topic for topic, _ in terms}
-            topic = next(each for each in (Topic.SIZE, Topic.CHANNELS, Topic.KERNEL) if each in about)
-            if topic in topics and not (topic is Topic.SIZE and layer.open_sized):
-                steps = [product.channel_step if each is Topic.CHANNELS else 1 for each, _ in terms]
-                value = prod(ceil_div(prod(term[1](layer)), step) for term, step in zip(terms, steps, strict=True))
-                if value > product.max:
-                    yield Miss(
-                        f"{self.section}.products", f"{' x '.join(product.of)} at most {product.max}", str(value)
-                    )
+            topic = next(each for each in (Topic.SIZE, Topic.CHANNELS, Topic.KERNEL) if each in dict(terms))
+            steps = [product.channel_step if own is Topic.CHANNELS else 1 for own, _ in terms]
+            value = prod(ceil_div(prod(observe(layer)), step) for (_, observe), step in zip(terms, steps, strict=True))
+            if value > product.max and not (topic is Topic.SIZE and layer.open_sized):
+                yield topic, "products", f"{' x '.join(product.of)} at most {product.max}", value
+        if layer.op == "Conv":
+            yield from self._memory_breaks(layer)
 
-    def _memory_misses(self, layer: Layer, topics: Topic) -> Iterator[Miss]:
-        memory = self._memory
-        if memory.weight_bytes is not None and Topic.CHANNELS in topics:
-            need = prod(layer.kernel) * layer.group_in * memory.element_bytes
-            if need > memory.weight_bytes:
-                yield Miss("memory.weight_bytes", f"at most {memory.weight_bytes}", f"{need} for one filter")
-        if memory.input_bytes is not None and Topic.SIZE in topics and len(layer.axes) > 1 and not layer.open_sized:
-            need = min(round_units(layer)) * prod(layer.kernel[:-2]) * layer.in_channels * memory.element_bytes
+    def _memory_breaks(self, layer: Layer) -> Iterator[tuple[Topic, str, object, object]]:
+        memory, kernel = self._memory, layer.kernel
+        if memory.weight_bytes and (need := prod(kernel) * layer.group_in * memory.element_bytes) > memory.weight_bytes:
+            yield Topic.CHANNELS, "memory.weight_bytes", f"at most {memory.weight_bytes}", f"{need} for one filter"
+        if memory.input_bytes and len(kernel) > 1 and not layer.open_sized:
+            need = min(round_units(layer)) * prod(kernel[:-2]) * layer.in_channels * memory.element_bytes
             if need > memory.input_bytes:
-                yield Miss("memory.input_bytes", f"at most {memory.input_bytes}", f"{need} for one round")
-
-
-def _listed(values: Sequence[int]) -> str:
-    return str(values[0]) if len(values) == 1 else str(list(values))
+                yield Topic.SIZE, "memory.input_bytes", f"at most {memory.input_bytes}", f"{need} for one round"

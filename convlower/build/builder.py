@@ -74,7 +74,7 @@ class Builder(Arithmetic):
     def mix(self, pool: Pool, terms: Sequence[Tensor], shares: Sequence[float], finish: Finish | None) -> Tensor:
         """The maximum of the terms, or their sum with the given shares, as the pool's kind asks."""
         if pool.kind == "max":
-            grid = terms[0].quant and Finish(terms[0].quant)
+            grid = Finish(terms[0].quant) if terms[0].quant else None
             return self.finished(self.tree("Max", list(dict.fromkeys(terms)), lambda: grid), grid)
         scaled = []
         for share in dict.fromkeys(shares):
@@ -135,7 +135,7 @@ class Builder(Arithmetic):
         return self.reshape(moved, (batch, channels * prod(blocks), *counts))
 
     def unfold(self, y: Tensor, blocks: Sequence[int], shape: Shape, phases_first: bool = False) -> Tensor:
-        """Move phases from channels back to positions, and crop to `shape`. Channels are (channel, phase) by default."""
+        """Move phases from channels back to positions, and crop to `shape`. By default phases vary fastest."""
         (batch, channels), counts, rank = shape[:2], y.shape[2:], len(blocks)
         order = (*blocks, channels) if phases_first else (channels, *blocks)
         channel, first_phase = (rank + 1, 1) if phases_first else (1, 2)

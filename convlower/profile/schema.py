@@ -239,6 +239,8 @@ class Array(Section):
     - `channels`: each lane takes a channel.
     - `windows`: each lane takes an output position of the same channel.
     """
+    depthwise_lanes: Count | None = None
+    """The lanes that `channels` or `windows` fills, where depthwise layers have their own. Default: `output_lanes`."""
     zero_skip: Switch = False
     """Whether the array skips weights that are zero."""
 

@@ -85,7 +85,7 @@ def layer_reports(
         reports.append(
             LayerReport(
                 name, op, label, limits[name], before.figures(name), after.figures(name, before),
-                _alternative(choices[0], target) if choices else None, runner_up and _alternative(runner_up, target),
+                _alternative(choices[0], target) if choices else None, _alternative(runner_up, target) if runner_up else None,
                 sum(map(_zeros, weights)) / sum(each.values.size for each in weights) if weights else None,
                 sum(packed_size(each, target.weights.format) for each in weights) if weights else None,
                 name in calibrated,

@@ -115,7 +115,7 @@ def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     x, _, updates = xs
     indices = known(node, 1)
     indexed = x.shape[: indices.shape[-1]]
-    places = np.ravel_multi_index(tuple(indices.reshape(-1, len(indexed)).T), indexed, mode="wrap")
+    places = np.atleast_1d(np.ravel_multi_index(tuple(indices.reshape(-1, len(indexed)).T), indexed, mode="wrap"))
     rows = (prod(indexed), prod(x.shape[len(indexed) :]))
     operands = [b.value(x, rows), b.constant(places[:, None], name="places"), b.value(updates, (len(places), rows[1]))]
     return View(b.emit("ScatterND", operands, rows, **node.attrs), x.shape)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import Axis, ceil_div
-from convlower.layers import Layer
+from convlower.layers import Conv, Layer, Pool
 from convlower.rules import Plan, Stage, plan, window_pass
 from convlower.units import Topic, Unit
 
@@ -24,11 +24,18 @@ class Border(NamedTuple):
     skip: int  # Outputs before the wanted ones.
 
 
-@window_pass(Layer, Stage.POOL, Stage.KERNEL, Stage.PAD, again=True, any_size=True)
-def pad_first(layer: Layer, device: Device) -> Iterator[Plan]:
+@window_pass(Conv, Stage.PAD, any_size=True)
+def pad_first(conv: Conv, device: Device) -> Iterator[Plan]:
     """Before the layer is cut up, so that its parts share one Pad."""
-    if layer.padded and device.objecting(layer, Topic.BORDER if layer.op == "Conv" else Topic.ALL):
-        yield plan("padded first", explicitly_padded)
+    if conv.padded and device.objecting(conv, Topic.BORDER):
+        yield plan("padded first", _explicitly_padded)
+
+
+@window_pass(Pool, Stage.POOL, Stage.KERNEL, Stage.PAD, again=True, any_size=True)
+def pad_pool_first(pool: Pool, device: Device) -> Iterator[Plan]:
+    """Pieces of a pool must not be padded: one might see nothing else."""
+    if pool.padded and not device.takes(pool):
+        yield plan("padded first", _explicitly_padded)
 
 
 @window_pass(Layer, Stage.BORDER)
@@ -41,7 +48,7 @@ def exchange_pads(layer: Layer, device: Device) -> Iterator[Plan]:
         yield plan("pads exchanged", _with_borders, borders)
 
 
-def explicitly_padded(b: Builder, layer: Layer, x: Tensor) -> Tensor:
+def _explicitly_padded(b: Builder, layer: Layer, x: Tensor) -> Tensor:
     return b.apply(layer.on([axis.leaving_pads(0, 0) for axis in layer.axes]), b.read(x, layer.axes, layer))
 
 

@@ -27,14 +27,11 @@ def split_channels(conv: Conv, device: Device) -> Iterator[Plan]:
         return
     found: set[tuple[int, int]] = set()
     for unit in device.objecting(conv, Topic.CHANNELS | Topic.SIZE):
-        limit = unit.rule.in_channels & unit.rule.group_in_channels
-        for outs in _chunk_sizes(conv.group_out, unit.rule.out_channels, device):
-            part = replace(conv, group_out=outs)
-            if ins := largest_chunks(
-                conv.group_in, limit, device, unit, lambda n, part=part: replace(part, group_in=n)
-            ):  # type: ignore[misc]
-                found |= {(outs, each) for each in ins}
-                break
+        shapes = (
+            _input_chunks(replace(conv, group_out=n), device, unit)
+            for n in _chunk_sizes(conv.group_out, unit.rule.out_channels, device)
+        )
+        found |= next(filter(None, shapes), set())
     for outs, ins in sorted(found - {(conv.group_out, conv.group_in)}):
         yield plan(f"{ins} channels into {outs} at a time", _in_chunks, outs, ins)
 
@@ -59,6 +56,12 @@ def largest_chunks(total: int, limit: Limit, device: Device, unit: Unit, of_size
         ):
             found = {size}
     return found
+
+
+def _input_chunks(conv: Conv, device: Device, unit: Unit) -> set[tuple[int, int]]:
+    limit = unit.rule.in_channels & unit.rule.group_in_channels
+    sizes = largest_chunks(conv.group_in, limit, device, unit, lambda n: replace(conv, group_in=n))
+    return {(conv.group_out, size) for size in sizes}
 
 
 def _chunk_sizes(total: int, limit: Limit, device: Device) -> list[int]:

@@ -43,7 +43,7 @@ def drop_zero_taps(conv: Conv, device: Device) -> Iterator[Plan]:
             yield plan(f"zero taps dropped, leaving {'x'.join(str(len(each)) for each in taps)}", _only, taps)
 
 
-@window_pass(Conv, Stage.REGROUP, Stage.KERNEL, Stage.FIT, again=True)
+@window_pass(Conv, Stage.REGROUP, Stage.KERNEL, Stage.FIT, again=True, decisive=True)
 def drop_dead_taps(conv: Conv, device: Device) -> Iterator[Plan]:
     taps = [axis.live_taps() or range(1) for axis in conv.axes]
     if tuple(map(len, taps)) != conv.kernel:

@@ -78,8 +78,8 @@ def _window(axis: Axis, piece: range, thin: bool) -> tuple[range, Axis]:
 def _used(conv: Conv, index: int, pieces: Sequence[range]) -> Sequence[range]:
     if conv.filters is None:
         return pieces
-    used = conv.filters.used_taps.any(axis=1 - index)
-    return [piece for piece in pieces if used[list(piece)].any()] or pieces[:1]
+    used = conv.filters.used_taps
+    return [piece for piece in pieces if used.take(piece, index).any()] or pieces[:1]
 
 
 def _piece_lengths(conv: Conv, index: int, unit: Unit) -> set[int]:

@@ -93,7 +93,7 @@ def _gathered(b: Builder, conv: Conv, x: Tensor, count: int) -> Tensor:
     one_hot = np.eye(count * count * channels).reshape(-1, count, count, channels).transpose(0, 3, 1, 2)
     gather = Conv(
         batch=conv.batch, groups=1, group_in=channels, group_out=len(one_hot), axes=axes, quantized=conv.quantized,
-        filters=b.pattern("gather_phases", one_hot, 1, x), finish=x.quant and Finish(x.quant),
+        filters=b.pattern("gather_phases", one_hot, 1, x), finish=Finish(x.quant) if x.quant else None,
     )  # fmt: skip
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
         x, gather = b.read(x, axes), gather.on([axis.leaving_pads(0, 0) for axis in axes])
