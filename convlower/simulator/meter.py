@@ -1,0 +1,70 @@
+"""From what was handled to bytes and cycles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+from convlower.graph.ir import Node
+from convlower.graph.signatures import QDQ
+from convlower.profile import Target
+from convlower.simulator.convolution import Computed
+from convlower.simulator.results import Counts, SimulatedLayer
+
+_FOLDED_AWAY = (*QDQ, "Identity", "Shape", "Size")
+_RELABELLING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_PICKING = ("Slice", "Gather")  # They read only what they write.
+
+
+class Meter:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def convolution(self, node: Node, computed: Computed, error: float | None) -> SimulatedLayer:
+        sweep, lanes, size = computed.sweep, computed.lanes, self._target.memory.element_bytes
+        others = computed.weights + computed.output.size
+        moved, expanded = ((inputs + others) * size for inputs in (sweep.fetched, sweep.presented))
+        copies = ceil(computed.weights * size * self._target.cost.weight_copy_cycles_per_byte)
+        cycles = self._duration(node, lanes.cycles, moved) + copies
+        counts = self._counts(lanes.cycles, cycles, lanes.multiplications, sweep.rounds, moved, expanded)
+        return SimulatedLayer(
+            name=node.name, op=node.op, dataflow=sweep.dataflow, round_units=sweep.round_units, error=error, **counts
+        )
+
+    def traffic(self, node: Node) -> SimulatedLayer | None:
+        """Any other node, once its values have the shapes of their arrays. None if it does no work."""
+        if node.op in _FOLDED_AWAY or (node.op in _RELABELLING and not self._target.cost.reshape_moves_data):
+            return None
+        touched = (*(node.outputs if node.op in _PICKING else node.operands), *node.outputs)
+        moved = sum(value.size for value in touched) * self._target.memory.element_bytes
+        counts = self._counts(0, self._duration(node, 0, moved), 0, 0, moved, moved)
+        return SimulatedLayer(name=node.name, op=node.op, **counts)
+
+    def totals(self, layers: Sequence[SimulatedLayer]) -> Counts:
+        summed = ("compute_cycles", "cycles", "multiplications", "rounds", "bytes_moved", "im2col_bytes")
+        return Counts(**self._counts(*(sum(getattr(layer, name) or 0 for layer in layers) for name in summed)))
+
+    def _duration(self, node: Node, compute_cycles: int, moved: int) -> int:
+        """The array and the transfers run at once, and the node ends when both have."""
+        target, transfer = self._target, 0.0
+        if (limits := target.ops.get(node.op)) and limits.host:
+            transfer = moved * target.cost.host_cycles_per_byte
+        elif target.memory.bytes_per_cycle:
+            transfer = moved / target.memory.bytes_per_cycle
+        return target.cost.node_cycles + max(compute_cycles, ceil(transfer))
+
+    def _counts(
+        self, compute_cycles: int, cycles: int, multiplications: int, rounds: int, moved: int, expanded: int
+    ) -> dict[str, Any]:
+        array = self._target.array
+        slots = compute_cycles * array.input_lanes * array.output_lanes if array else 0
+        return {
+            "compute_cycles": compute_cycles if array else None,
+            "cycles": cycles if array else None,
+            "multiplications": multiplications,
+            "rounds": rounds,
+            "bytes_moved": moved,
+            "im2col_bytes": expanded,
+            "utilisation": multiplications / slots if slots else None,
+        }
