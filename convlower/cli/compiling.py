@@ -20,7 +20,10 @@ _BUDGET = click.IntRange(min=1)
 
 
 def _parse_sparsity(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
-    return value if value is None or ":" in value else click.FLOAT.convert(value, param, ctx)
+    try:
+        return value if value is None or ":" in value else float(value)
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is neither a share such as 0.5 nor a pattern such as 2:4") from None
 
 
 @click.command("compile")

@@ -75,5 +75,29 @@ def verify(
     tell(verification)
 
 
+@click.command()
+@parameters.model
+@parameters.target
+@click.option("--weights", type=FILE, metavar="W.clw", help="Stream the Conv weights from this packed file.")
+@parameters.inputs
+@parameters.input_shapes
+@parameters.as_json
+@parameters.quiet
+@parameters.verbose
+def simulate(model: Path, target: str, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:
+    """Run MODEL on a functional model of the NPU, and count the work.
+
+    Exits with 3 if a result differs from onnxruntime's.
+    """
+    from convlower.cli import summary
+
+    with terminal.progress("simulating", quiet):
+        simulation = convlower.simulate(model, target, **options)
+    if as_json:
+        terminal.emit(simulation.to_json())
+    elif not quiet:
+        terminal.show(summary.of_simulation(simulation, model.name, verbose))
+
+
 def _emit_json(fields: dict[str, Any]) -> None:
     terminal.emit(json.dumps({"version": JSON_VERSION} | fields, indent=1, allow_nan=False) + "\n")

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from convlower.cli.terminal import Line, Piece, Toned, table
+from convlower.cli.terminal import Line, Toned, table
 from convlower.legality import Violation
 from convlower.report import LayerReport, Report, wording
 from convlower.report.wording import Remark, amount, counted
 from convlower.verification import Verification
+
+if TYPE_CHECKING:
+    from convlower.simulator import Counts, Simulation
 
 _EXAMPLES = 3  # Of each group of violations.
 _TOPIC_WIDTH = 12
@@ -20,7 +24,7 @@ def of_compile(report: Report, model: str, verbose: bool) -> Iterator[Line]:
     if verbose and report.layers:
         yield from [[], *_layers(report.layers, timed=report.before.cycles is not None)]
     if report.after:
-        rows: list[Sequence[Piece]] = [_headings("", "before", "after", "")]
+        rows: list[Line] = [_headings("", "before", "after", "")]
         for each in wording.comparisons(report.before, report.after):
             rows.append([each.measure, each.before, Toned(each.after, "strong"), Toned(each.change, each.tone)])
         yield from [[], *table(rows, right=(1, 2))]
@@ -56,7 +60,7 @@ def of_verify(verification: Verification, source: str, lowered: str, verbose: bo
     else:
         yield _headline(lowered, f"failed verification against {source}", "bad")
     if verbose and verification.outputs:
-        rows: list[Sequence[Piece]] = [_headings("compared", "layer", "tensor", "error")]
+        rows: list[Line] = [_headings("compared", "layer", "tensor", "error")]
         kinds = {"layer": verification.layers, "calibrated": verification.calibrated, "output": verification.outputs}
         for kind, differences in kinds.items():
             rows += (
@@ -67,11 +71,36 @@ def of_verify(verification: Verification, source: str, lowered: str, verbose: bo
     yield from [[], *_remarks(wording.verification_remarks(verification))]
 
 
+def of_simulation(simulation: Simulation, model: str, verbose: bool) -> Iterator[Line]:
+    yield _headline(model, f"simulated on {simulation.target}, agrees with onnxruntime", "good")
+    totals = _counts(simulation.totals)
+    if verbose:
+        rows = [_headings("layer", "op", "dataflow", *totals)]
+        rows += ([each.name, each.op, each.dataflow or "", *_counts(each).values()] for each in simulation.layers)
+        yield from [[], *table(rows, right=range(3, len(rows[0])))]
+    yield from [[], *table([[name, Toned(text, "strong")] for name, text in totals.items()], right=(1,)), []]
+    errors = [each.error for each in simulation.layers if each.error is not None]
+    compared = f"{counted(len(errors), 'convolution')}: largest error {max(errors, default=0):.1e}"
+    yield from _remarks([Remark("compared", compared), Remark("end to end", wording.largest(simulation.outputs))])
+
+
+def _counts(counts: Counts) -> dict[str, str]:
+    return {
+        "multiplications": amount(counts.multiplications),
+        "compute cycles": amount(counts.compute_cycles),
+        "all cycles": amount(counts.cycles),
+        "utilisation": wording.share(counts.utilisation),
+        "rounds": amount(counts.rounds),
+        "bytes moved": wording.size(counts.bytes_moved),
+        "with im2col": wording.size(counts.im2col_bytes),
+    }
+
+
 def _headline(subject: str, verdict: str, tone: str) -> Line:
     return [Toned(f"{subject}: ", "strong"), Toned(verdict, tone)]
 
 
-def _headings(*names: str) -> list[Piece]:
+def _headings(*names: str) -> Line:
     return [Toned(name, "faint") for name in names]
 
 
@@ -82,7 +111,8 @@ def _remarks(remarks: Iterable[Remark]) -> Iterator[Line]:
 
 def _violations(violations: Sequence[Violation], verbose: bool) -> Iterator[Line]:
     for heading, members in wording.grouped(violations).items():
-        yield from [[], ["  ", Toned(heading, "strong" if members[0].mendable else "bad")]]
+        yield []
+        yield ["  ", Toned(heading, "strong" if members[0].mendable else "bad")]
         shown = members if verbose or len(members) <= _EXAMPLES + 1 else members[:_EXAMPLES]
         for each in shown:
             yield [f"    {each.node} ({each.op}): found {each.observed}"]
@@ -94,7 +124,7 @@ def _violations(violations: Sequence[Violation], verbose: bool) -> Iterator[Line
 
 def _layers(layers: Sequence[LayerReport], timed: bool) -> Iterator[Line]:
     cost = "cycles" if timed else "multiplications"
-    rows: list[Sequence[Piece]] = [_headings("layer", "op", "nodes", cost, "after", "error", "choice", "runner-up")]
+    rows: list[Line] = [_headings("layer", "op", "nodes", cost, "after", "error", "choice", "runner-up")]
     for layer in layers:
         before, after = (amount(getattr(figures, cost)) for figures in (layer.before, layer.after))
         wrong = layer.difference is not None and not layer.difference.passed

@@ -22,7 +22,7 @@ class Toned(NamedTuple):
 
 
 Piece = str | Toned
-Line = list[Piece]
+Line = Sequence[Piece]
 
 
 def show(lines: Iterable[Line]) -> None:
@@ -40,16 +40,16 @@ def warning(message: str) -> None:
 
 def error(message: str) -> None:
     first, *rest = message.rstrip("\n").split("\n")
-    lines: list[Line] = [[Toned("error: ", "bad"), first], *(["  ", line.removeprefix("  ")] for line in rest)]
-    _write("".join(map(_styled, lines)), sys.stderr)
+    indented = "".join(_styled(["  ", line.removeprefix("  ")]) for line in rest)
+    _write(_styled([Toned("error: ", "bad"), first]) + indented, sys.stderr)
 
 
-def table(rows: Sequence[Sequence[Piece]], right: Container[int] = ()) -> Iterator[Line]:
+def table(rows: Sequence[Line], right: Container[int] = ()) -> Iterator[Line]:
     """Indented rows, in columns. The columns in `right` hold numbers."""
     lengths = [[len(_printable(cell if isinstance(cell, str) else cell.text)) for cell in row] for row in rows]
     widths = [min(max(column), _WIDEST_COLUMN) for column in zip(*lengths, strict=True)]
     for row, own in zip(rows, lengths, strict=True):
-        line: Line = []
+        line: list[Piece] = []
         for column, cell in enumerate(row):
             gap = " " * (widths[column] - own[column])
             line += ["  ", gap, cell] if column in right else ["  ", cell, gap]

@@ -54,7 +54,7 @@ def verdict(report: Report) -> tuple[str, Tone]:
         failures = {"not_legal": "not legal", "over_budget": "over budget", "not_verified": "failed verification"}
         return f"{failures[report.status]} for {report.target}", "bad"
     legal = f"lowered for {report.target} but NOT legal" if report.violations else f"legal for {report.target}"
-    parts = [legal, "verified" if report.verification else "NOT verified"]
+    parts = [legal, "verified" if report.verification else "UNVERIFIED"]
     parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
     parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
     return ", ".join(parts), "caution" if any(caveats(report)) else "good"
@@ -112,7 +112,7 @@ def verification_remarks(verification: Verification) -> Iterator[Remark]:
         moved = max((each.moved or 0 for each in layers), default=0)
         agreement = f"at most {counted(round(steps), 'step')} off, in at most {moved:.3%} of a layer's values"
         yield Remark("verified", f"layer by layer, on {data}: {agreement if moved else 'all equal'}", "good")
-        yield Remark("end to end", f"{_largest(outputs)} (reported, not judged)")
+        yield Remark("end to end", f"{largest(outputs)} (reported, not judged)")
     else:
         compared = counted(len(outputs), "output") + (f" and {counted(len(layers), 'layer')}" if layers else "")
         error = max((each.error or 0 for each in (*outputs, *layers)), default=0)
@@ -137,6 +137,11 @@ def difference(measured: Difference | None) -> str:
     return f"{measured.moved:.3%} of values differ" if measured.moved else f"{measured.error:.1e}"
 
 
+def largest(outputs: Sequence[Difference]) -> str:
+    worst = max(outputs, key=lambda each: each.badness)
+    return f"{worst.tensor}: {worst}" if worst.badness[1] else "the outputs are equal"
+
+
 def layer_error(layer: LayerReport) -> str:
     return ", ".join(filter(None, ["calibrated" * layer.calibrated, difference(layer.difference)]))
 
@@ -146,6 +151,16 @@ def alternative(plan: Alternative | None) -> str:
         return ""
     cost = f"{amount(plan.multiplications)} multiplications" if plan.cycles is None else f"{amount(plan.cycles)} cycles"
     return f"{plan.plan} ({cost})"
+
+
+def recipe(change: IoChange) -> str:
+    """What the host does to an array, in NumPy."""
+    perm, permuted = tuple(change.perm), tuple(change.source_shape[axis] for axis in change.perm)
+    moved = perm != tuple(sorted(perm))
+    if change.kind == "input":
+        return f"lowered = source{f'.transpose{perm}' * moved}.reshape{tuple(change.shape)}"
+    back = tuple(perm.index(axis) for axis in sorted(perm))
+    return f"source = lowered.reshape{permuted}{f'.transpose{back}' * moved}"
 
 
 def grouped(violations: Sequence[Violation]) -> dict[str, list[Violation]]:
@@ -194,10 +209,5 @@ def _pruning(pruning: LossyPruning) -> Iterator[Remark]:
     zeroed = f"{pruning.zeroed:,} of {pruning.weights:,} weights ({share(pruning.zeroed / max(pruning.weights, 1))})"
     yield Remark("lossy", f"pruning ({pruning.method}) zeroed {zeroed}; test the accuracy again", "caution")
     if pruning.outputs:
-        yield Remark("lossy", f"pruned against original: {_largest(pruning.outputs)}", "caution")
+        yield Remark("lossy", f"pruned against original: {largest(pruning.outputs)}", "caution")
         yield Remark("lossy", "verification compares with the pruned source, not the original", "caution")
-
-
-def _largest(outputs: Sequence[Difference]) -> str:
-    worst = max(outputs, key=lambda each: each.badness)
-    return f"output {worst.tensor}: {worst}" if worst.badness[1] else "the outputs are equal"
