@@ -3,6 +3,8 @@
 from convlower.rules import Pass
 
 from .operators import elementwise, expansions, norms, reductions, resize, shapes
+from .pruning import channels as idle_channels
+from .pruning import gaps
 from .windows import (
     axes,
     borders,
@@ -20,6 +22,7 @@ from .windows import (
 )
 
 _MODULES = (
+    *(idle_channels, gaps),
     *(axes, depth, transposed, means, pools, regroup, strides, kernel, fit, borders, groups, channels, strips),
     *(elementwise, expansions, shapes, reductions, norms, resize),
 )

@@ -1,0 +1,81 @@
+"""Stored operands, and the values of channels that are the same everywhere.
+
+A tensor's *levels* are one float64 for each channel: its value if it is constant, and NaN if it varies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import onnx
+
+from convlower.filters import Scales
+from convlower.graph.ir import Array, DType, Graph, Node, Quant, Value
+from convlower.graph.quantization import stored_form
+from convlower.graph.runtime import RunError, Session
+from convlower.graph.stored import Stored
+from convlower.graph.writing import write_graph
+
+VARIES = np.nan
+_NEAR_A_TIE = 1e-3  # In quantization steps. Float error could round such a value either way.
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A constant as it is stored. Where it has a scale for each channel, they lie along `axis`."""
+
+    numbers: Array
+    scales: Scales | None = None
+    axis: int = 0
+
+    @classmethod
+    def of(cls, value: Value, axis: int = 0) -> Self:
+        """Raises Decline if it is computed, or quantized along another axis."""
+        return cls(*stored_form(value, axis), axis)
+
+    @property
+    def real(self) -> Array:
+        """The values of an operand that has one for each channel, or one for all."""
+        flat = self.numbers.ravel().astype(np.float64)
+        return flat if self.scales is None else (flat - self.scales.zero) * self.scales.scale
+
+    def taken(self, channels: Array) -> Operand:
+        return Operand(self.numbers.take(channels, self.axis), self.scales and self.scales.select(channels), self.axis)
+
+    def value(self, name: str, dtype: DType | None) -> Value:
+        """A new constant. Its DequantizeLinear, if it has one, is not yet in any graph."""
+        if self.scales is None:
+            return Value.of(name, self.numbers)
+        parts = {"quantized": self.numbers, "scale": self.scales.scale, "zero": self.scales.zero}
+        inputs: list[Value | None] = [Value.of(f"{name}.{part}", data) for part, data in parts.items()]
+        attrs = {"axis": self.axis} if self.scales.scale.ndim else {}
+        result = Value(name, dtype, self.numbers.shape)
+        Node("DequantizeLinear", inputs, [result], attrs, domain=self.scales.domain)
+        return result
+
+
+def evaluated(op: str, attrs: Mapping[str, Any], operands: Sequence[Array], opset: int) -> Array:
+    """The levels that an elementwise operator gives, as onnxruntime computes them."""
+    known = np.isfinite(sum(operands))
+    if not known.any():
+        return np.full(known.shape, VARIES)
+    inputs = [np.broadcast_to(np.where(known, each, 1), known.shape).astype(np.float32) for each in operands]
+    result = Value("result", np.dtype(np.float32), known.shape)
+    node = Node(op, [Value.of("operand", each) for each in inputs], [result], dict(attrs), op)
+    model = write_graph(Graph([node], [], [result]), Stored(onnx.ModelProto()), opset)
+    try:
+        levels = Session(model, [result.name], threads=1).run({})[result.name]
+    except RunError:
+        return np.full(known.shape, VARIES)
+    return np.where(known & np.isfinite(levels), levels.astype(np.float64), VARIES)
+
+
+def quantized(levels: Array, grid: Quant) -> Array:
+    """The integers that QuantizeLinear gives."""
+    steps, bounds = levels / grid.scale, np.iinfo(grid.dtype)
+    margin = _NEAR_A_TIE + np.abs(steps) * 4 * np.finfo(np.float32).eps
+    low, high = (np.clip(np.rint(steps + side) + grid.zero, bounds.min, bounds.max) for side in (-margin, margin))
+    return np.where(low == high, low, VARIES)
