@@ -12,18 +12,12 @@ from convlower.cli import parameters, terminal
 from convlower.cli.outputs import refuse_harmful, staged
 from convlower.cli.parameters import FILE
 from convlower.errors import ConvlowerError
+from convlower.files import replacing
 
 if TYPE_CHECKING:
     from convlower.report import Report
 
 _BUDGET = click.IntRange(min=1)
-
-
-def _parse_sparsity(ctx: click.Context, param: click.Parameter, value: str | None) -> float | str | None:
-    try:
-        return value if value is None or ":" in value else float(value)
-    except ValueError:
-        raise click.BadParameter(f"{value!r} is neither a share such as 0.5 nor a pattern such as 2:4") from None
 
 
 @click.command("compile")
@@ -51,12 +45,7 @@ def _parse_sparsity(ctx: click.Context, param: click.Parameter, value: str | Non
 @parameters.tolerance
 @click.option("--no-verify", is_flag=True, help="Do not compare the result with its source.")
 @click.option("--prune-below", type=float, metavar="X", help="Lossy: zero the Conv weights smaller than X.")
-@click.option(
-    "--sparsity",
-    metavar="S",
-    callback=_parse_sparsity,
-    help="Lossy: zero the smallest Conv weights, as a share (0.5) or a pattern (2:4).",
-)
+@click.option("--sparsity", metavar="S", help="Lossy: zero a share (0.5) or a pattern (2:4) of the Conv weights.")
 @click.option("--max-nodes", type=_BUDGET, metavar="N", help="Fail if the result needs more nodes.")
 @click.option("--max-cycles", type=_BUDGET, metavar="N", help="Fail on more estimated cycles, data movement included.")
 @click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Fail on more bytes of weights.")
@@ -113,10 +102,9 @@ def compile_command(
                 source, profile, optimize=not no_optimize, verify=not no_verify, progress=progress, **given
             )
     except ConvlowerError as error:
-        if error.report is None:
-            raise
-        with staged(tell(error.report)):
-            pass
+        for path, content in tell(error.report).items() if error.report else ():
+            with replacing(path) as file:
+                file.write(content)
         raise
     files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
     with staged(files):

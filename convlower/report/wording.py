@@ -207,7 +207,8 @@ def _io_change(change: IoChange) -> str:
 
 def _pruning(pruning: LossyPruning) -> Iterator[Remark]:
     zeroed = f"{pruning.zeroed:,} of {pruning.weights:,} weights ({share(pruning.zeroed / max(pruning.weights, 1))})"
-    yield Remark("lossy", f"pruning ({pruning.method}) zeroed {zeroed}; test the accuracy again", "caution")
+    yield Remark("lossy", f"pruning changed the network, so test its accuracy again: {zeroed} zeroed", "caution")
+    yield Remark("zeroed", pruning.method)
     if pruning.outputs:
-        yield Remark("lossy", f"pruned against original: {largest(pruning.outputs)}", "caution")
-        yield Remark("lossy", "verification compares with the pruned source, not the original", "caution")
+        yield Remark("its effect", largest(pruning.outputs))
+        yield Remark("note", "verification compares with the pruned source, not with the original")
