@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -16,6 +18,7 @@ from convlower.cli import terminal
 from convlower.errors import ConvlowerError, InputError
 
 _INTERNAL_ERROR = 70  # EX_SOFTWARE. Python's own status for a crash is 1, which would read as "not legal".
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Program(click.Group):
@@ -26,7 +29,7 @@ class Program(click.Group):
         if os.environ.get("NO_COLOR"):
             ctx.color = False
         try:
-            with _unwinding_on_signals():
+            with _unwinding_on_signals(), _collecting_seldom():
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
@@ -39,6 +42,18 @@ class Program(click.Group):
         except Exception:
             terminal.error(f"this is a bug in convlower; please report it\n{traceback.format_exc()}")
             ctx.exit(_INTERNAL_ERROR)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A graph is many small objects that live to the end, and searching them for garbage only costs time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager
