@@ -10,6 +10,7 @@ from convlower.calibration import calibrate
 from convlower.device import Device, Settings
 from convlower.errors import BudgetError, ConvlowerError, Decline, InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Graph, Value, is_static
+from convlower.graph.qlinear import as_qdq, match_integers, unsaturated
 from convlower.graph.reading import OLDEST_OPSET, modernised, read_graph
 from convlower.graph.signatures import obstacle
 from convlower.graph.stored import Stored
@@ -46,8 +47,10 @@ class Compilation:
         if options.max_cycles is not None and target.array is None:
             raise InputError(f"--max-cycles needs a profile with an `array`, and {target.name} has none")
         options.progress("reading", 0, 0)
-        self._template = modernised(source)
+        self._template = modernised(qdq := as_qdq(source))
         self._graph = read_graph(self._template, options.input_shapes)
+        if qdq is not source:
+            match_integers(self._graph, source)
         self._broken = Constraints(target).violations(self._graph, source.opset)
         self._graph.sweep()
         self._feeds = [] if options.inputs is None else load_feeds(options.inputs, self._graph.inputs)
@@ -175,7 +178,8 @@ class Compilation:
         self._options.progress("verifying", 0, 0)
         verification = None
         try:
-            verification = verify(self._source, model, inputs=self._options.inputs, tolerance=self._options.tolerance)
+            source = unsaturated(self._source)
+            verification = verify(source, model, inputs=self._options.inputs, tolerance=self._options.tolerance)
         except VerificationError as error:
             verification = error.verification
             raise
