@@ -66,16 +66,16 @@ class Lanes:
     def _depthwise(self, channels: Array, weights: Array, inputs: Array) -> Array:
         """One weight for each of `channels`; the others are skipped."""
         array, operands, positions = self._array, inputs[channels], inputs.shape[1]
-        sums = np.zeros(inputs.shape, inputs.dtype)
+        sums, lanes = np.zeros(inputs.shape, inputs.dtype), array.depthwise_lanes or array.output_lanes
         if array.depthwise == "windows":
             # Each cycle one weight goes to all lanes, and each lane has a window and an accumulator of its own.
-            windows = _in_lanes(operands, 1, array.output_lanes)
-            _, turns, lanes = windows.shape
-            sums[channels] = (weights[:, None, None] * windows).reshape(-1, turns * lanes)[:, :positions]
+            windows = _in_lanes(operands, 1, lanes)
+            _, turns, used = windows.shape
+            sums[channels] = (weights[:, None, None] * windows).reshape(-1, turns * used)[:, :positions]
             self.cycles += len(windows) * turns
         else:
             sums[channels] = weights[:, None] * operands
-            passes = np.unique(channels // array.output_lanes) if array.depthwise == "channels" else channels
+            passes = np.unique(channels // lanes) if array.depthwise == "channels" else channels
             self.cycles += len(passes) * positions
         self.multiplications += operands.size
         return sums

@@ -15,9 +15,9 @@ COUNTED = ("compute_cycles", "cycles", "multiplications", "rounds", "bytes_moved
 node = helper.make_node
 
 
-def device(input_lanes=8, output_lanes=8, depthwise="one_lane", zero_skip=False, **sections):
+def device(input_lanes=8, output_lanes=8, depthwise="one_lane", zero_skip=False, depthwise_lanes=None, **sections):
     array = {"input_lanes": input_lanes, "output_lanes": output_lanes, "depthwise": depthwise, "zero_skip": zero_skip}
-    return Target.model_validate({"name": "test", "array": array} | sections)
+    return Target.model_validate({"name": "test", "array": array | {"depthwise_lanes": depthwise_lanes}} | sections)
 
 
 def integers(*shape, zeros=0.0, seed=0, dtype=np.float32):

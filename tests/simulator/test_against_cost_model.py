@@ -39,7 +39,8 @@ def devices(draw):
     depthwise = draw(st.sampled_from(["one_lane", "channels", "windows", None]))
     if depthwise is None:
         return Target.model_validate({"name": "no array"} | sections)
-    return device(draw(st.integers(1, 9)), draw(st.integers(1, 9)), depthwise, draw(st.booleans()), **sections)
+    lanes = st.integers(1, 9)
+    return device(draw(lanes), draw(lanes), depthwise, draw(st.booleans()), draw(st.none() | lanes), **sections)
 
 
 @st.composite
