@@ -112,9 +112,8 @@ def zigzag_cycles(model: onnx.ModelProto) -> tuple[int, int, int]:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    print(
-        "| Layer | Compute cycles | ZigZag's | Cycles | ZigZag's | Its stalls | Ratio |\n|---|---:|---:|---:|---:|---:|---:|"
-    )
+    print("| Layer | Compute cycles | ZigZag's | Cycles | ZigZag's | Its stalls | Ratio |")
+    print("|---|" + "---:|" * 6)
     for layer in LAYERS:
         ours = convlower.simulate(layer.model(), TARGET).totals
         compute, cycles, stalls = zigzag_cycles(layer.model())
