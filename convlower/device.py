@@ -33,6 +33,8 @@ class Device(Constraints):
         self.settings, self.array = settings, target.array
 
     def takes(self, layer: Layer) -> bool:
+        if layer.op == "AveragePool" and self.settings.opset < 19 and any(axis.dilation > 1 for axis in layer.axes):
+            return False  # The attribute came with opset 19.
         return (
             any(unit.takes(layer) for unit in self.units(layer))
             and self.fits(layer.in_shape)

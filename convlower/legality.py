@@ -85,6 +85,10 @@ class Constraints:
             steps = node.attrs.get("steps", (1,)) if computed is None else computed.data
             if steps is None or not all(int(step) in limits.step for step in steps):
                 yield Miss(f"{key}.step", str(limits.step), "computed" if steps is None else str(list(map(int, steps))))
+        if node.op == "Pad" and len(pads := node.attrs.get("pads", ())) == 8:
+            padded = [axis for axis in range(4) if pads[axis] or pads[axis + 4]]
+            if not all(axis in limits.axis for axis in padded):
+                yield Miss(f"{key}.axis", str(limits.axis), str(padded))
         if node.op == "Concat":
             if len(node.inputs) not in limits.inputs:
                 yield Miss(f"{key}.inputs", str(limits.inputs), str(len(node.inputs)))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from math import inf
 from operator import sub
 from typing import TypeVar
 
@@ -48,7 +49,7 @@ class Planner:
     """`frugal` puts node count before cost, for a model that would otherwise pass the node budget."""
 
     def __init__(self, device: Device, passes: Sequence[WindowPass], max_nodes: int, frugal: bool = False) -> None:
-        self.device, self.max_nodes, self._frugal = device, max_nodes, frugal
+        self.device, self.max_nodes, self._frugal = device, max_nodes, frugal or device.target.cost.fewest_nodes
         self._rules_from = {
             stage: sorted(
                 ((own, rule) for rule in passes if (own := rule.stage_from(stage)) is not None),
@@ -186,6 +187,11 @@ class _Sketch(_PlanBuilder):
         self._charge(Cost(nodes=2))
         return Value(value.name, value.dtype, value.shape, quant=quant)
 
+    def note_copies(self, weights: int) -> None:
+        memory = self.device.target.memory
+        copied = weights * memory.element_bytes
+        self._charge(Cost(cycles=int(copied // (memory.bytes_per_cycle or inf)), bytes_moved=copied))
+
     def next_partial(self, calibrated: bool) -> int:
         self._charge(Cost(roundings=1))
         return self._cost.roundings
@@ -214,7 +220,10 @@ class _Sketch(_PlanBuilder):
         self._cost = self._cost.plus(cost)
         if self._bound is not None and self.planner.rank(self._cost) > self._bound:
             raise _TooDear(self._bound)
-        if self._cost.nodes > self.planner.max_nodes:
+        self.reserve(0)
+
+    def reserve(self, nodes: int) -> None:
+        if self._cost.nodes + nodes > self.planner.max_nodes:
             raise TooManyNodes(f"it alone would take more than {self.planner.max_nodes:,} nodes")
 
 

@@ -147,6 +147,8 @@ class Unit:
                 yield topic, "products", f"{' x '.join(product.of)} at most {product.max}", value
         if layer.op == "Conv":
             yield from self._memory_breaks(layer)
+        elif isinstance(layer, Pool) and any(max(axis.pads) >= axis.kernel for axis in layer.axes):
+            yield Topic.BORDER, "pad", "less than the kernel, as runtimes do", _QUANTITIES["pad"][1](layer)
 
     def _memory_breaks(self, layer: Layer) -> Iterator[tuple[Topic, str, object, object]]:
         memory, kernel = self._memory, layer.kernel

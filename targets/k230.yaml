@@ -9,7 +9,6 @@ sources:
 
 # The device computes in int8 and int16. `dtypes` is left out because nncase quantizes float models itself.
 # Unknown, and so left out: the opset, the multiplier array, buffers and the weight format.
-# Not expressible: nncase's compile time, which grows quickly with the number of nodes.
 tensor:
   rank: {max: 4}  # nncase refuses 3-D networks, and builds batched 2-D ones
 
@@ -19,9 +18,13 @@ conv_transpose: true
 pool:
   dilation: [1]  # unknown; a safe choice
 
+cost: {fewest_nodes: true}  # nncase takes 0.6 s or more for each Conv, and longer the more there are
+
 # Linear Resize is accepted, but was inaccurate in nncase's simulator.
 ops:
   Slice: {host: true}
+  Split: {host: true}
   Concat: {host: true}
   Reshape: {host: true}
   SpaceToDepth: {host: true}
+  DepthToSpace: {host: true}

@@ -1,31 +1,36 @@
 format: 1
 name: rk3588
 description: Rockchip RK3588
-evidence: documents
-sdk_version: rknn-toolkit2 2.3.2
+evidence: vendor_compiler
+sdk_version: rknn-toolkit2 2.5.0
 sources:
   - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, pages 58-91
   - airockchip/rknn-toolkit2 at 59a913d, doc/RKNNToolKit2_OP_Support-2.3.2.md and CHANGELOG.md
+  - trial builds with rknn-toolkit2 2.5.0 in float16, for everything marked "seen" or "fitted"
 
 # The device computes in int8 and float16. `dtypes` is left out because the toolkit converts float models itself.
-# Unknown, and so left out: a limit on a Conv's channels, the multiplier array, buffers and the weight format.
+# Unknown, and so left out: a limit on a Conv's channels, buffers and the weight format.
 # Not expressible: further limits on a network's first layer.
 opset: {min: 12, max: 19}
 tensor:
   rank: {max: 4}
-  # No batch limit is documented, and rknn-toolkit2 2.5.0 builds batched graphs.
+  # No batch limit is documented, and batched graphs build.
+  height: {max: 8192}  # seen: past this, Slice, MaxPool and Resize overflow a register
+  width: {max: 8192}
 
-# The width is limited only where the kernel has more than one row. Groups have no documented bound, so a
-# depthwise Conv too large for `depthwise` still passes here as a grouped one.
+# Groups have no documented bound, so a depthwise Conv too large for `depthwise` still passes here as a grouped one.
 conv:
-  - &conv {kernel: {max: 31}, stride: {max: 7}, dilation: {max: 31}, pad: {max: 15}, input_w: {max: 16382}}
-  - {<<: *conv, kernel_h: [1], input_w: any}
+  kernel: {max: 31}
+  stride: {max: 7}
+  dilation: {max: 31}
+  pad: {max: 15}
 depthwise: {kernel: {max: 8}, stride: {max: 7}, dilation: {max: 32}, pad: {max: 15}}
 
 conv_transpose:
   kernel: {max: 31}
   stride: [1, 2, 4, 8]
   pad: {max: 15}
+  in_channels: {max: 128}  # seen: with output_padding, 192 channels fail to build
   require: [pad_within_kernel]  # documented for the top and left only
 
 pool:
@@ -34,11 +39,15 @@ pool:
   dilation: [1]  # unknown; a safe choice
   pad: {max: 7}
   in_channels: {max: 8192}
-  input_h: {max: 8192}
-  input_w: {max: 8192}
   require: [no_ceil_mode]
 
 ops:
   Slice: {step: [1]}
-  Pad: {modes: [constant, reflect]}
-  SpaceToDepth: {host: true}  # as seen with rknn-toolkit2 2.5.0
+  Pad: {modes: [constant, reflect], axis: [2, 3]}  # seen: a Conv after a Pad on batch or channels fails to build
+  SpaceToDepth: {host: true}  # seen
+  Transpose: {host: true}  # seen for most maps of more than 1,024 positions
+
+# Fitted to the toolkit's own cycle estimates for 327 Conv layers: the median error is 2.5%, and the mean 12%.
+array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
+memory: {element_bytes: 2, bytes_per_cycle: 23.6}
+cost: {reshape_moves_data: true}

@@ -128,8 +128,8 @@ class Arithmetic(Moves):
 
     def _carrier_across(self, x: View, axes: Collection[int], whole: bool) -> tuple[Shape, Shape] | None:
         if whole:
-            carrier, at = self._carrier(x.shape, min(axes), x.value.shape, whole=True)
-            return carrier, (at,)
+            one = self._carrier(x.shape, min(axes), x.value.shape, whole=True)
+            return one and (one[0], (one[1],))
         if self._direct(x.shape):
             return x.shape, tuple(sorted(axes))
         for carrier in self.carriers(x.shape, x.value.shape):

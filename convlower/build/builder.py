@@ -22,13 +22,20 @@ T = TypeVar("T")
 
 
 class Builder(Arithmetic):
-    """`apply` and `partial` are left to the planner's two builders: one prices plans, and one carries them out."""
+    """Some verbs are left to the planner's two builders: one prices plans, and one carries them out."""
 
     def apply(self, layer: Layer, x: Tensor) -> Tensor:
         """Run a layer that may still be illegal: other rules finish it."""
         raise NotImplementedError
 
     def next_partial(self, calibrated: bool) -> int:
+        raise NotImplementedError
+
+    def note_copies(self, weights: int) -> None:
+        """A plan that stores some weights twice says how many, since each copy must be brought to the device."""
+
+    def reserve(self, nodes: int) -> None:
+        """Raises TooManyNodes at once if that many more would pass the budget."""
         raise NotImplementedError
 
     def each(self, items: Sequence[T], parts: Sequence[Tensor], build: Callable[[T, Tensor], Tensor]) -> list[Tensor]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,8 @@ class Moves(Layouts):
         if stepped := [run for run in runs if run.step != 1 and not self._slices(run)]:
             return [self._subsample(x, axis, run) if run in stepped else self.slice(x, {axis: run}) for run in runs]
         x = self.plain(x)
-        carrier, at = self._carrier(x.shape, axis, x.value.shape, whole=any(run.step != 1 for run in runs))
+        found = self._carrier(x.shape, axis, x.value.shape, whole=any(run.step != 1 for run in runs))
+        carrier, at = found or ((prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])), 1)
         unit = carrier[at] // x.shape[axis]
         scaled = [range(run.start * unit, run.stop * unit, run.step) for run in runs]
         values = self._cut(self.value(x, carrier), at, scaled)
@@ -97,10 +99,9 @@ class Moves(Layouts):
         grown = None
         if (at := axis_in(stored, first.shape, axis, whole=False)) is not None:
             grown = resized(stored, at, stored[at] // first.shape[axis] * total)
-        try:
-            carrier, at = self._carrier(shape, axis, grown, whole=False, allowed=limits.axis)
-        except Decline:
+        if (found := self._carrier(shape, axis, grown, whole=False, allowed=limits.axis)) is None:
             return self._join_on_another_axis(views, axis, shape, limits.axis)
+        carrier, at = found
         values = [self.value(view, resized(carrier, at, carrier[at] // total * view.shape[axis])) for view in views]
         return View(self.move("Concat", values, carrier, axis=at), shape)
 
@@ -141,12 +142,13 @@ class Moves(Layouts):
 
     def _carrier(
         self, shape: Shape, axis: int, stored: Shape | None, whole: bool, allowed: Limit = ANY
-    ) -> tuple[Shape, int]:
+    ) -> tuple[Shape, int] | None:
+        """A shape in which `axis` starts, or if `whole` is, one of the allowed axes; and that axis."""
         for carrier in self.carriers(shape, shape if len(shape) <= 4 else None, stored):
             at = axis_in(carrier, shape, axis, whole)
             if at is not None and (len(carrier) != 4 or at in allowed):
                 return carrier, at
-        raise Decline(f"no tensor that the target allows has axis {axis} of {list(shape)} as an axis")
+        return None
 
     def _slices(self, run: range) -> bool:
         limits = self.device.op_limits("Slice")
@@ -217,39 +219,41 @@ class Moves(Layouts):
     def _grow(self, x: Tensor, pads: Mapping[int, tuple[int, int]], mode: str, fill: float) -> Tensor:
         if not pads:
             return x
-        limits = self.device.op_limits("Pad")
-        has_pad = (
-            limits is not None
-            and mode in (limits.modes or [mode])
-            and (mode != "wrap" or self.device.settings.opset >= 19)
-        )
         if isinstance(x, Joined) and x.axis not in pads:
             return self.concat([self._grow(part, pads, mode, fill) for part in x.parts], x.axis)
-        if has_pad and self._direct(x.shape):
+        allowed = self._pad_axes(mode)
+        if self._direct(x.shape) and all(axis in allowed for axis in pads):
             return View.of(self._pad(self.value(x), pads, mode, fill))
-        (axis, (begin, end)), *others = pads.items()
-        size = x.shape[axis]
-        if (storage := Storage.of(x)) and (at := storage.position(axis)) is not None:
-            y = self.restored(self._grow(self.as_stored(x, storage), {at: (begin, end)}, mode, fill), storage)
-        elif has_pad and isinstance(x, View):
-            y = self._pad_in_carrier(self.plain(x), axis, begin, end, mode, fill)
-        elif self.open_sized:
-            raise Decline(f"the target has no {mode} Pad, and the sizes are symbolic")
-        elif mode == "constant":
-            before, after = ([self.filled(x, resized(x.shape, axis, n), fill)] if n else [] for n in (begin, end))
-            y = self.concat([*before, x, *after], axis)
+        if self.open_sized:
+            raise Decline(f"the target has no such {mode} Pad")
+        (axis, sides), *others = pads.items()
+        if not self._direct(x.shape) and (storage := Storage.of(x)) and (at := storage.position(axis)) is not None:
+            y = self.restored(self._grow(self.as_stored(x, storage), {at: sides}, mode, fill), storage)
         else:
-            pad_positions: Callable[..., np.ndarray] = np.pad
-            y = self.take(x, axis, pad_positions(np.arange(size), (begin, end), mode).tolist())
+            y = self._pad_in_carrier(x, axis, sides, mode, fill) or self._pad_by_concat(x, axis, sides, mode, fill)
         return self._grow(y, dict(others), mode, fill)
 
-    def _pad_in_carrier(self, x: View, axis: int, begin: int, end: int, mode: str, fill: float) -> Tensor:
-        size = x.shape[axis]
-        shape = resized(x.shape, axis, begin + size + end)
-        carrier, at = self._carrier(shape, axis, None, whole=mode != "constant")
+    def _pad_axes(self, mode: str) -> Limit:
+        limits = self.device.op_limits("Pad")
+        exists = mode != "wrap" or self.device.settings.opset >= 19
+        return limits.axis if limits and exists and mode in (limits.modes or [mode]) else Limit(())
+
+    def _pad_in_carrier(self, x: Tensor, axis: int, sides: tuple[int, int], mode: str, fill: float) -> Tensor | None:
+        if isinstance(x, Joined) or self._direct(x.shape):
+            return None
+        shape = resized(x.shape, axis, x.shape[axis] + sum(sides))
+        if (found := self._carrier(shape, axis, None, mode != "constant", self._pad_axes(mode))) is None:
+            return None
+        carrier, at = found
         unit = carrier[at] // shape[axis]
-        value = self.value(x, resized(carrier, at, size * unit))
-        return View(self._pad(value, {at: (begin * unit, end * unit)}, mode, fill), shape)
+        value = self.value(x, resized(carrier, at, x.shape[axis] * unit))
+        return View(self._pad(value, {at: (sides[0] * unit, sides[1] * unit)}, mode, fill), shape)
+
+    def _pad_by_concat(self, x: Tensor, axis: int, sides: tuple[int, int], mode: Any, fill: float) -> Tensor:
+        if mode != "constant":
+            return self.take(x, axis, np.pad(np.arange(x.shape[axis]), sides, mode).tolist())
+        before, after = ([self.filled(x, resized(x.shape, axis, n), fill)] if n else [] for n in sides)
+        return self.concat([*before, x, *after], axis)
 
     def _pad(self, value: Value, pads: Mapping[int, tuple[int, int]], mode: str, fill: float) -> Value:
         sides = [pads.get(axis, (0, 0)) for axis in range(len(value.shape or ()))]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convlower.graph.ir import Array
-from convlower.graph.stored import Stored
+from convlower.graph.ir import Array, Names
+from convlower.graph.stored import Stored, nested_graphs
 
 _NEWEST_IR_FOR_ALL_RUNTIMES = 10
 
@@ -36,8 +36,14 @@ class Session:
         options.intra_op_num_threads = threads
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.disable_prepacking", "1")
-        self._weights = [ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in model.weights.values()]
-        options.add_external_initializers(list(model.weights), self._weights)
+        # onnxruntime refuses repeated node names, which ONNX allows, and weights for an initializer that it dropped.
+        used, names = set(self._wanted), Names()
+        for node in (node for graph in nested_graphs(skeleton.graph) for node in graph.node):
+            node.name = node.name and names.claim(node.name)
+            used.update(node.input)
+        weights = {name: np.ascontiguousarray(data) for name, data in model.weights.items() if name in used}
+        self._weights = [ort.OrtValue.ortvalue_from_numpy(data) for data in weights.values()]
+        options.add_external_initializers(list(weights), self._weights)
         try:
             self._session = ort.InferenceSession(skeleton.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class.

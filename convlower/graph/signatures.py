@@ -85,6 +85,10 @@ def normalise(node: Node, opset: int) -> None:
         node.attrs["pads"] = tuple(
             pads[side * len(axes) + place[axis]] if axis in place else 0 for side in (0, 1) for axis in range(rank)
         )
+    elif node.op == "Resize" and shape is not None and node.attrs.get("scales") and not node.attrs.get("roi"):
+        pairs = zip(node.attrs.pop("axes", range(len(shape))), node.attrs["scales"], strict=False)
+        scales = {axis % len(shape): scale for axis, scale in pairs}
+        node.attrs["scales"] = tuple(scales.get(axis, 1.0) for axis in range(len(shape)))
     elif node.op == "Reshape" and 0 not in node.attrs.get("shape", (0,)):
         node.attrs.pop("allowzero", None)
     elif node.op == "Dropout" and not _training(node) and not any(value.name for value in node.outputs[1:]):

@@ -50,7 +50,7 @@ MODES = {
     "Resize": ("nearest", "linear", "cubic"),
     "DepthToSpace": ("DCR", "CRD"),
 }
-OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat",), "modes": tuple(MODES)}
+OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat", "Pad"), "modes": tuple(MODES)}
 BUILT_IN = "built-in"
 """The validation context of a profile whose operators the tests have checked, so that loading it needs no ONNX."""
 
@@ -169,7 +169,7 @@ class OpLimits(Section):
     inputs: PositiveLimit = ANY
     """Concat only: the number of inputs."""
     axis: SignedLimit = ANY
-    """Concat only: the axis along which rank-4 tensors are joined. In a list, -1 is axis 3."""
+    """Concat and Pad only: the axes along which rank-4 tensors are joined or padded. In a list, -1 is axis 3."""
     modes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """Pad, Resize and DepthToSpace only: the allowed values of the `mode` attribute, as ONNX spells them."""
     host: Switch = False
@@ -248,6 +248,8 @@ class Array(Section):
 class Overheads(Section):
     """Costs beyond arithmetic and traffic. They steer the choice among legal rewrites, and forbid none."""
 
+    fewest_nodes: Switch = False
+    """Choose the plan with the fewest nodes, and only then the cheapest: for a vendor's compiler that is slow on many."""
     node_cycles: Cycles = 0
     """Cycles to start any node that does work."""
     weight_copy_cycles_per_byte: Price = 0

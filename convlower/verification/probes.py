@@ -26,18 +26,17 @@ class Piece:
 
     name: str
     start: Shape = ()
-    shape: Shape = ()
+    shape: Shape | None = None
     factors: Sequence[Factor] = ()
 
     def of(self, source: Array) -> Array:
-        return source[tuple(slice(at, at + size) for at, size in zip(self.start, self.shape, strict=True))]
+        box = (slice(at, at + size) for at, size in zip(self.start, self.shape or (), strict=True))
+        return source[(*box, ...)]
 
     def in_source_order(self, lowered: Array) -> Array:
-        return (
-            read_through(lowered, self.factors, self.shape)
-            if self.shape and lowered.size == prod(self.shape)
-            else lowered
-        )
+        if self.shape is None or lowered.size != prod(self.shape):
+            return lowered
+        return read_through(lowered, self.factors, self.shape)
 
     def in_lowered_order(self, source: Array, shape: Shape) -> Array:
         return np.ascontiguousarray(write_through(self.of(source), self.factors, shape))
@@ -77,7 +76,7 @@ class Record:
                 Probe(
                     tensor,
                     layer,
-                    [Piece(name, tuple(at), tuple(shape), factors) for name, at, shape, factors in pieces],
+                    [Piece(name, tuple(at), None if shape is None else tuple(shape), factors) for name, at, shape, factors in pieces],
                     *rest,
                 )
                 for tensor, layer, pieces, *rest in record["probes"]

@@ -56,6 +56,7 @@ def _reshaped(b: Builder, layer: Layer, x: Tensor, axes: tuple[Axis, ...]) -> Te
 
 
 def _in_batches(b: Builder, layer: Layer, x: Tensor, size: int) -> Tensor:
+    b.reserve(layer.batch // size)
     runs = chunks(layer.batch, size)
     return b.concat(
         b.each(runs, b.split(x, 0, runs), lambda run, part: b.apply(replace(layer, batch=len(run)), part)), 0

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import prod
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
@@ -49,6 +50,7 @@ def remove_depth(conv: Conv, device: Device) -> Iterator[Plan]:
 
 def frames(b: Builder, x: Tensor, axis: Axis) -> list[Terms]:
     """For each output along depth, its taps and their frames."""
+    b.reserve(axis.out)
     reads = [axis.reads(output) for output in range(axis.out)]
     needed = sorted({at for each in reads for _, at in each}) or [0]
     parts = b.split(x, 2, [range(at, at + 1) for at in needed])
@@ -61,7 +63,12 @@ def stack(b: Builder, layer: Layer, outputs: Sequence[Tensor]) -> Tensor:
 
 
 def _frame_by_frame(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
-    return stack(b, conv, [combine(b, conv, terms) for terms in frames(b, x, conv.axes[0])])
+    outputs = frames(b, x, conv.axes[0])
+    if combine is _stacked:
+        # Frames at the ends see fewer planes, and each set of planes is a constant of its own.
+        planes = [tap for taps in {tuple(tap for tap, _ in terms) for terms in outputs} for tap in taps]
+        b.note_copies((len(planes) - len(set(planes))) * conv.out_channels * conv.group_in * prod(conv.kernel[1:]))
+    return stack(b, conv, [combine(b, conv, terms) for terms in outputs])
 
 
 def _as_batch(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:

@@ -145,7 +145,8 @@ def _stages(pool: Pool, index: int, unit: Unit) -> tuple[Axis, Axis]:
             (k, s) for s in divisors(stride) if s in strides for k in lengths if s <= k and (axis.kernel - k) % s == 0
         ]
     kernel, step = max(steps, key=lambda each: each[::-1], default=(1, 1))
-    begin, end = (min(pad, kernel // 2) for pad in axis.pads)
+    # Each of the two windows must always hold some real input.
+    begin, end = (max(min(pad, kernel // 2), pad - (axis.kernel - kernel)) for pad in axis.pads)
     first = Axis(axis.size, kernel, step, 1, begin, end)
     second = Axis(
         first.out, (axis.kernel - kernel) // step + 1, stride // step, 1, axis.pad_begin - begin, axis.pad_end - end

@@ -50,9 +50,9 @@ def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
 def gather_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     """A one-hot Conv moves the phases into channels, on a device where nothing else does that cheaply."""
     if conv.groups == 1 and device.array is not None and _phase_counts(conv, device):
-        for count in divisors(gcd(*(axis.stride for axis in conv.axes)))[1:]:
-            if conv.in_channels * count * count <= _MOST_GATHERED_CHANNELS:
-                yield plan(f"{count}x{count} stride phases gathered by a Conv", _gathered, count)
+        for counts in product(*(divisors(axis.stride) for axis in conv.axes)):
+            if 1 < prod(counts) <= _MOST_GATHERED_CHANNELS // conv.in_channels and 0 <= counts[1] - counts[0] <= 1:
+                yield plan(f"{counts[0]}x{counts[1]} stride phases gathered by a Conv", _gathered, counts)
 
 
 @window_pass(Conv, Stage.SPREAD)
@@ -83,21 +83,22 @@ def _subsampled(b: Builder, layer: Layer, x: Tensor) -> Tensor:
     return b.apply(layer.on(axes), b.subsample(x, runs))
 
 
-def _gathered(b: Builder, conv: Conv, x: Tensor, count: int) -> Tensor:
-    blockings = [axis.blocked(count, 1) for axis in conv.axes]
-    axes = tuple(
-        Axis(axis.size, count, count, 1, each.before, each.after)
-        for axis, each in zip(conv.axes, blockings, strict=True)
-    )
+def _gathering(axis: Axis, count: int) -> Axis:
+    blocking = axis.blocked(count, 1)
+    return Axis(axis.size, count, count, 1, blocking.before, blocking.after)
+
+
+def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tensor:
+    axes = tuple(map(_gathering, conv.axes, counts))
     channels = conv.in_channels
-    one_hot = np.eye(count * count * channels).reshape(-1, count, count, channels).transpose(0, 3, 1, 2)
+    one_hot = np.eye(prod(counts) * channels).reshape(-1, *counts, channels).transpose(0, 3, 1, 2)
     gather = Conv(
         batch=conv.batch, groups=1, group_in=channels, group_out=len(one_hot), axes=axes, quantized=conv.quantized,
         filters=b.pattern("gather_phases", one_hot, 1, x), finish=Finish(x.quant) if x.quant else None,
     )  # fmt: skip
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
         x, gather = b.read(x, axes), gather.on([axis.leaving_pads(0, 0) for axis in axes])
-    return b.apply(regrouped(conv, ((count, 1), (count, 1))), b.place(gather, x))
+    return b.apply(regrouped(conv, tuple((count, 1) for count in counts)), b.place(gather, x))
 
 
 def _interleaved(b: Builder, conv: Conv, x: Tensor, strides: Sequence[int]) -> Tensor:

@@ -1,0 +1,111 @@
+"""Verification catches faults, and names where they begin."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from support.net import Net
+from support.targets import FLAT, NPU
+
+import convlower
+from convlower.verification import verifier
+
+
+def network(head="GlobalAveragePool", quantized=False):
+    net = Net()
+    x = net.input(1, 4, 6, 24, 24)
+    for name in ("first", "second", "third"):
+        weights = net.rng.integers(-127, 128, (4, 4, 3, 3, 3)).astype(np.int8)
+        operands = (net.rounded(x, 0.03), net.DequantizeLinear(weights, np.float32(0.0015))) if quantized else (x, weights * 0.0015)
+        x = net.Conv(*operands, pads=[1] * 6, name=name)
+    x = net.rounded(x, 0.03) if quantized else x
+    return net.model(net.ArgMax(net.GlobalAveragePool(x), axis=1) if head == "ArgMax" else net.GlobalAveragePool(x))
+
+
+def with_wrong_tap(model, layer):
+    makers = {node.output[0]: node for node in model.graph.node}
+    name = next(node for node in model.graph.node if node.op_type == "Conv" and node.name.startswith(layer)).input[1]
+    (tensor,) = (each for each in model.graph.initializer if each.name == (makers[name].input[0] if name in makers else name))
+    weights = numpy_helper.to_array(tensor).copy()
+    weights.flat[np.abs(weights).argmax()] = 0
+    tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+    return model
+
+
+@pytest.mark.parametrize("head", ["GlobalAveragePool", "ArgMax"])
+@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize("layer", ["first", "second"])
+def test_one_wrong_tap_is_caught_behind_any_head(head, quantized, layer):
+    source = network(head, quantized)
+    model = with_wrong_tap(convlower.compile(source, NPU).model, layer)
+    with pytest.raises(convlower.VerificationError, match=f"first diverges at {layer} "):
+        convlower.verify(source, model)
+
+
+def test_a_fault_that_touches_only_the_border_is_caught():
+    net = Net()
+    source = net.model(net.GlobalAveragePool(net.conv(net.input(1, 2, 200, 200), 2, 2, 3, 3, pads=[0, 1, 0, 0], name="padded")))
+    model = convlower.compile(source, FLAT.model_copy(update={"conv": convlower.Target(name="t", conv={"pad": [0]}).conv})).model
+    (mode,) = next(node for node in model.graph.node if node.op_type == "Pad").attribute
+    mode.s = b"edge"
+    with pytest.raises(convlower.VerificationError, match="first diverges at padded "):
+        convlower.verify(source, model)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_layers_are_compared_in_runs_when_memory_is_short(monkeypatch, quantized):
+    monkeypatch.setattr(verifier, "_BATCH_ELEMENTS", 1)
+    source = network(quantized=quantized)
+    result = convlower.compile(source, NPU)
+    assert {"first", "second", "third"} <= {each.layer for each in result.report.verification.layers}
+    with pytest.raises(convlower.VerificationError, match="first diverges at third "):
+        convlower.verify(source, with_wrong_tap(result.model, "third"))
+
+
+def test_tolerance_overrides():
+    source = network()
+    assert convlower.verify(source, with_wrong_tap(convlower.compile(source, NPU).model, "third"), tolerance=0.9).passed
+
+
+def test_nan_never_passes():
+    net = Net()
+    model = net.model(net.Sqrt(net.Sub(net.Neg(net.Abs(net.input(1, 4))), 1.0)))
+    with pytest.raises(convlower.VerificationError, match="NaN") as caught:
+        convlower.compile(model, FLAT)
+    assert caught.value.report.status == "not_verified"
+
+
+def test_a_model_that_needs_positive_inputs_gets_them():
+    net = Net()
+    assert convlower.compile(net.model(net.Log(net.input(1, 2, 3, 4, 4))), FLAT).report.verification.passed
+
+
+def test_could_not_run_is_no_pass():
+    net = Net(dtype=np.float64)
+    with pytest.raises(convlower.VerificationError, match="could not run the source"):
+        convlower.compile(net.model(net.conv(net.input(1, 1, 4, 4), 1, 1, 3, 3)), FLAT)
+
+
+def test_a_result_that_cancels_to_nothing_is_no_false_alarm():
+    net = Net()
+    x = net.InstanceNormalization(net.conv(net.input(1, 2, 6, 8, 8), 2, 2, 3, 3, 3), np.ones(2), np.zeros(2))
+    assert convlower.compile(net.model(net.Add(x, net.GlobalAveragePool(x))), NPU).report.verification.passed
+
+
+def test_random_operators_draw_the_same_numbers():
+    net = Net()
+    x = net.input(1, 2, 8, 8)
+    assert convlower.compile(net.model(net.conv(net.Add(x, net.RandomNormalLike(x)), 2, 2, 5, 5)), NPU).report.verification.passed
+
+
+def test_a_model_of_another_source_fails():
+    other = onnx.ModelProto.FromString(network().SerializeToString())
+    other.graph.input[0].name = other.graph.node[0].input[0] = "renamed"
+    with pytest.raises(convlower.VerificationError, match="inputs or outputs differ"):
+        convlower.verify(other, convlower.compile(network(), NPU).model)
+
+
+def test_the_users_inputs_are_used(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.ones((3, 4, 6, 24, 24)))
+    verification = convlower.compile(network(), NPU, inputs=tmp_path / "data.npz").report.verification
+    assert (verification.samples, verification.own_data) == (3, True)
