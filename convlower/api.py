@@ -10,7 +10,7 @@ from convlower.device import Conv3dForm
 from convlower.errors import NotLegalError
 from convlower.files import StrPath
 from convlower.graph.reading import read_graph
-from convlower.graph.stored import ModelLike, load_model
+from convlower.graph.stored import ModelLike, Stored, load_model
 from convlower.io_layout import IoLayout
 from convlower.legality import Constraints, Violation
 from convlower.options import DEFAULT_MAX_NODES, Options, Progress
@@ -20,7 +20,7 @@ from convlower.verification import Inputs
 
 
 def compile(
-    model: ModelLike,
+    model: ModelLike | Stored,
     target: Target | StrPath,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,

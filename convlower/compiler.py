@@ -10,7 +10,7 @@ from convlower.calibration import calibrate
 from convlower.device import Device, Settings
 from convlower.errors import BudgetError, ConvlowerError, Decline, InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Graph, Value, is_static
-from convlower.graph.qlinear import as_qdq, match_integers, unsaturated
+from convlower.graph.qlinear import as_qdq, match_integers
 from convlower.graph.reading import OLDEST_OPSET, modernised, read_graph
 from convlower.graph.signatures import obstacle
 from convlower.graph.stored import Stored
@@ -26,6 +26,8 @@ from convlower.report.figures import Ledger, io_changes, layer_reports
 from convlower.report.model import Status
 from convlower.result import Result
 from convlower.rules import GraphPass, OperatorPass, WindowPass, installed_passes
+from convlower.sparsify import measured, sparsified
+from convlower.text import printable
 from convlower.verification import verify
 from convlower.verification.feeds import load_feeds
 from convlower.verification.probes import Record, find_probes
@@ -43,10 +45,14 @@ class Compilation:
     """One compile. `report` grows as it goes, and an error that stops it carries what there is."""
 
     def __init__(self, source: Stored, target: Target, options: Options) -> None:
-        self._source, self._target, self._options = source, target, options
+        self._original, self._target, self._options = source, target, options
         if options.max_cycles is not None and target.array is None:
             raise InputError(f"--max-cycles needs a profile with an `array`, and {target.name} has none")
         options.progress("reading", 0, 0)
+        pruning = None
+        if options.prune_below is not None or options.sparsity is not None:
+            source, pruning = sparsified(source, options.prune_below, options.sparsity)
+        self._source = source
         self._template = modernised(qdq := as_qdq(source))
         self._graph = read_graph(self._template, options.input_shapes)
         if qdq is not source:
@@ -56,7 +62,14 @@ class Compilation:
         self._feeds = [] if options.inputs is None else load_feeds(options.inputs, self._graph.inputs)
         self._before = Ledger(self._graph, target)
         self.report = Report(
-            "done", "", target.name, target.weights.format, source.opset, source.opset, self._before.figures()
+            "done",
+            "",
+            target.name,
+            target.weights.format,
+            source.opset,
+            source.opset,
+            self._before.figures(),
+            lossy_pruning=pruning,
         )
 
     def run(self) -> Result:
@@ -65,10 +78,13 @@ class Compilation:
             self._enforce()
             if self._options.verify:
                 self._verify(model)
+            if self._options.verify and (pruning := self.report.lossy_pruning):
+                pruning = measured(self._original, self._source, pruning, self._options.inputs)
+                self.report = replace(self.report, lossy_pruning=pruning)
         except (NotLegalError, VerificationError) as error:
             error.report = self.report = replace(self.report, status=_STATUSES[type(error)], message=str(error))
             raise
-        return Result(model, audited, self._target, self.report, self._source.files)
+        return Result(model, audited, self._target, self.report, self._original.files)
 
     def lower(self) -> tuple[Stored, Graph]:
         """The lowered model, and the graph that the audit read back from it."""
@@ -162,7 +178,10 @@ class Compilation:
             if symbolic and any(SYMBOLIC in each.reason for each in remaining):
                 first = next(each for each in remaining if SYMBOLIC in each.reason)
                 raise InputError(f"{first} (symbolic inputs: {', '.join(symbolic)})")
-            lines = [f"  {each}" for each in sorted(remaining, key=lambda each: not each.reason)[:_VIOLATIONS_SHOWN]]
+            lines = [
+                f"  {printable(str(each))}"
+                for each in sorted(remaining, key=lambda each: not each.reason)[:_VIOLATIONS_SHOWN]
+            ]
             lines += [f"  and {len(remaining) - len(lines)} more"] * (len(remaining) > len(lines))
             raise NotLegalError("\n".join([f"the model cannot be made legal for {self._target.name}:", *lines]))
         for name, figure, budget in (
@@ -178,8 +197,7 @@ class Compilation:
         self._options.progress("verifying", 0, 0)
         verification = None
         try:
-            source = unsaturated(self._source)
-            verification = verify(source, model, inputs=self._options.inputs, tolerance=self._options.tolerance)
+            verification = verify(self._source, model, inputs=self._options.inputs, tolerance=self._options.tolerance)
         except VerificationError as error:
             verification = error.verification
             raise

@@ -65,7 +65,7 @@ class Filters:
 
     @property
     def stored_values(self) -> Array:
-        if self.scales is None or not self.scales.zero.any():
+        if self.scales is None or self.values.dtype == self.scales.zero.dtype:
             return self.values
         return np.asarray(self.values + self.scales.zero_for(self.values), self.scales.zero.dtype)
 

@@ -141,7 +141,9 @@ class Lowering:
         ]
         b.record(replace(node, inputs=inputs, outputs=outputs, attrs=attrs))
         self.outcome.tensors |= {source: View.of(value) for source, value in zip(node.outputs, outputs, strict=True)}
-        self.outcome.rewritten |= {value: node for value in node.outputs if value.quant is not None}
+        self.outcome.rewritten |= {value: node for value in node.outputs if value.quant is not None or node.rule}
+        if node.rule:
+            self.outcome.passes.setdefault(node.origin, node.rule)
 
     def _rounding(self, node: Node) -> list[Tensor] | None:
         """A QuantizeLinear and DequantizeLinear pair is one step, and none at all after a layer that has taken it."""

@@ -8,7 +8,7 @@ from support.net import Net
 from support.targets import FLAT, NPU
 
 import convlower
-from convlower.verification import verifier
+from convlower.verification import trial
 
 
 def network(head="GlobalAveragePool", quantized=False):
@@ -16,7 +16,11 @@ def network(head="GlobalAveragePool", quantized=False):
     x = net.input(1, 4, 6, 24, 24)
     for name in ("first", "second", "third"):
         weights = net.rng.integers(-127, 128, (4, 4, 3, 3, 3)).astype(np.int8)
-        operands = (net.rounded(x, 0.03), net.DequantizeLinear(weights, np.float32(0.0015))) if quantized else (x, weights * 0.0015)
+        operands = (
+            (net.rounded(x, 0.03), net.DequantizeLinear(weights, np.float32(0.0015)))
+            if quantized
+            else (x, weights * 0.0015)
+        )
         x = net.Conv(*operands, pads=[1] * 6, name=name)
     x = net.rounded(x, 0.03) if quantized else x
     return net.model(net.ArgMax(net.GlobalAveragePool(x), axis=1) if head == "ArgMax" else net.GlobalAveragePool(x))
@@ -25,7 +29,9 @@ def network(head="GlobalAveragePool", quantized=False):
 def with_wrong_tap(model, layer):
     makers = {node.output[0]: node for node in model.graph.node}
     name = next(node for node in model.graph.node if node.op_type == "Conv" and node.name.startswith(layer)).input[1]
-    (tensor,) = (each for each in model.graph.initializer if each.name == (makers[name].input[0] if name in makers else name))
+    (tensor,) = (
+        each for each in model.graph.initializer if each.name == (makers[name].input[0] if name in makers else name)
+    )
     weights = numpy_helper.to_array(tensor).copy()
     weights.flat[np.abs(weights).argmax()] = 0
     tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
@@ -44,8 +50,12 @@ def test_one_wrong_tap_is_caught_behind_any_head(head, quantized, layer):
 
 def test_a_fault_that_touches_only_the_border_is_caught():
     net = Net()
-    source = net.model(net.GlobalAveragePool(net.conv(net.input(1, 2, 200, 200), 2, 2, 3, 3, pads=[0, 1, 0, 0], name="padded")))
-    model = convlower.compile(source, FLAT.model_copy(update={"conv": convlower.Target(name="t", conv={"pad": [0]}).conv})).model
+    source = net.model(
+        net.GlobalAveragePool(net.conv(net.input(1, 2, 200, 200), 2, 2, 3, 3, pads=[0, 1, 0, 0], name="padded"))
+    )
+    model = convlower.compile(
+        source, FLAT.model_copy(update={"conv": convlower.Target(name="t", conv={"pad": [0]}).conv})
+    ).model
     (mode,) = next(node for node in model.graph.node if node.op_type == "Pad").attribute
     mode.s = b"edge"
     with pytest.raises(convlower.VerificationError, match="first diverges at padded "):
@@ -54,7 +64,7 @@ def test_a_fault_that_touches_only_the_border_is_caught():
 
 @pytest.mark.parametrize("quantized", [False, True])
 def test_layers_are_compared_in_runs_when_memory_is_short(monkeypatch, quantized):
-    monkeypatch.setattr(verifier, "_BATCH_ELEMENTS", 1)
+    monkeypatch.setattr(trial, "BATCH_ELEMENTS", 1)
     source = network(quantized=quantized)
     result = convlower.compile(source, NPU)
     assert {"first", "second", "third"} <= {each.layer for each in result.report.verification.layers}
@@ -95,7 +105,9 @@ def test_a_result_that_cancels_to_nothing_is_no_false_alarm():
 def test_random_operators_draw_the_same_numbers():
     net = Net()
     x = net.input(1, 2, 8, 8)
-    assert convlower.compile(net.model(net.conv(net.Add(x, net.RandomNormalLike(x)), 2, 2, 5, 5)), NPU).report.verification.passed
+    assert convlower.compile(
+        net.model(net.conv(net.Add(x, net.RandomNormalLike(x)), 2, 2, 5, 5)), NPU
+    ).report.verification.passed
 
 
 def test_a_model_of_another_source_fails():

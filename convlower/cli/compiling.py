@@ -71,7 +71,7 @@ def compile_command(
     """
     from convlower.cli import summary
     from convlower.graph.stored import load_model
-    from convlower.profile import builtin_names
+    from convlower.profile import profile_files
     from convlower.report import wording
 
     def tell(report: Report) -> dict[Path, bytes]:
@@ -86,14 +86,14 @@ def compile_command(
     profile = convlower.load_target(target)
     try:
         with terminal.progress("reading", quiet) as progress:
-            source: Any = load_model(model)
+            source = load_model(model)
             output = output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
             refuse_harmful(
                 {"--output": output, "--report": json_path, "--html": html_path, "--pack": pack},
                 [
                     *(("the source model's data", path) for path in source.files),
                     ("the source model", model),
-                    ("the profile", None if target in builtin_names() else Path(target)),
+                    *(("the profile", path) for path in profile_files(target)),
                     ("the file of --inputs", options["inputs"]),
                 ],
             )

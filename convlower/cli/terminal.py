@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO
 import click
 
 from convlower.errors import InputError
+from convlower.text import printable
 
 _COLOURS = {"good": "green", "caution": "yellow", "bad": "red"}
 _WIDEST_COLUMN = 48  # A longer cell pushes its own row along, and is never cut.
@@ -46,7 +47,7 @@ def error(message: str) -> None:
 
 def table(rows: Sequence[Line], right: Container[int] = ()) -> Iterator[Line]:
     """Indented rows, in columns. The columns in `right` hold numbers."""
-    lengths = [[len(_printable(cell if isinstance(cell, str) else cell.text)) for cell in row] for row in rows]
+    lengths = [[len(printable(cell if isinstance(cell, str) else cell.text)) for cell in row] for row in rows]
     widths = [min(max(column), _WIDEST_COLUMN) for column in zip(*lengths, strict=True)]
     for row, own in zip(rows, lengths, strict=True):
         line: list[Piece] = []
@@ -79,19 +80,14 @@ def progress(doing: str, quiet: bool = False) -> Iterator[Callable[[str, int, in
         yield advance
 
 
-def _printable(text: str) -> str:
-    """`text`, with control characters, direction marks and the like spelt as Python escapes."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
 def _styled(line: Line) -> str:
-    return "".join(_printable(each) if isinstance(each, str) else _in_tone(*each) for each in line).rstrip(" ") + "\n"
+    return "".join(printable(each) if isinstance(each, str) else _in_tone(*each) for each in line).rstrip(" ") + "\n"
 
 
 def _in_tone(text: str, tone: str) -> str:
     if not text or tone == "plain":
-        return _printable(text)
-    return click.style(_printable(text), _COLOURS.get(tone), bold=tone == "strong" or None, dim=tone == "faint" or None)
+        return printable(text)
+    return click.style(printable(text), _COLOURS.get(tone), bold=tone == "strong" or None, dim=tone == "faint" or None)
 
 
 def _write(text: str, stream: TextIO) -> None:

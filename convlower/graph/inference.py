@@ -18,7 +18,7 @@ from convlower.graph.stored import Stored
 
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _NEVER_FOLDED = {*RANDOM, "Dropout", "DequantizeLinear"}
-_SHAPE_ELEMENTS = 64  # No operand larger than this decides a shape.
+_SHAPE_ELEMENTS = 64  # Only Split's list of sizes decides a shape and is longer than this.
 _GROWN_ELEMENTS = 1 << 24  # Folding may not grow a constant past this.
 _FIRST_16_BIT_QDQ = 21
 
@@ -125,7 +125,10 @@ class Inference:
 
 
 def _small(value: Value) -> bool:
-    return value.data is not None and value.data.size <= _SHAPE_ELEMENTS and value.data.dtype != object
+    data = value.data
+    if data is None or data.dtype == object:
+        return False
+    return data.size <= _SHAPE_ELEMENTS or (data.ndim == 1 and data.dtype == np.int64)
 
 
 def _signature(node: Node, proto: onnx.NodeProto) -> Hashable:

@@ -13,14 +13,12 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from convlower.errors import ModelError
 from convlower.graph.ir import Counterpart, Graph, Names
-from convlower.graph.reading import flattened
+from convlower.graph.reading import flattened, modernised
 from convlower.graph.signatures import CONTRIB
-from convlower.graph.stored import Stored, load_model, nested_graphs
+from convlower.graph.stored import Stored, nested_graphs
 
 Grid = tuple[str, str]  # The names of a scale and a zero point.
 _FIRST_PER_AXIS = 13
@@ -67,7 +65,7 @@ def as_qdq(model: Stored) -> Stored:
         del graph.node[:]
         graph.node.extend(nodes)
     per_axis = any(node.op_type == "DequantizeLinear" and node.attribute for node in _nodes(model))
-    return _with_per_axis_scales(model) if per_axis and model.opset < _FIRST_PER_AXIS else model
+    return modernised(model, _FIRST_PER_AXIS) if per_axis else model
 
 
 def match_integers(graph: Graph, source: Stored) -> None:
@@ -111,17 +109,6 @@ def _tensors(model: Stored) -> dict[str, None]:
 
 def _form(node: NodeProto) -> _Form | None:
     return _FORMS.get(("" if node.domain == "ai.onnx" else node.domain, node.op_type))
-
-
-def _with_per_axis_scales(model: Stored) -> Stored:
-    from onnx import version_converter
-
-    try:
-        return load_model(version_converter.convert_version(model.to_proto(), _FIRST_PER_AXIS))
-    except (RuntimeError, onnx.shape_inference.InferenceError, version_converter.ConvertError) as error:
-        raise ModelError(
-            f"QDQ with a scale for each filter needs opset {_FIRST_PER_AXIS}; export at that or later ({error})"
-        ) from error
 
 
 class _Converter:

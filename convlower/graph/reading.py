@@ -13,7 +13,7 @@ from convlower.errors import InputError, ModelError
 from convlower.graph import signatures
 from convlower.graph.inference import Inference, densify, read_type
 from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value
-from convlower.graph.stored import Stored, nested_graphs
+from convlower.graph.stored import Stored, load_model, nested_graphs
 
 OLDEST_OPSET = 11
 Scope = ChainMap[str, Value]
@@ -31,17 +31,16 @@ def flattened(model: Stored) -> Stored:
         raise ModelError(f"cannot inline the model's local functions: {error}") from error
 
 
-def modernised(model: Stored) -> Stored:
-    """The model at an opset whose operators the rewrites know."""
-    if model.opset >= OLDEST_OPSET:
+def modernised(model: Stored, opset: int = OLDEST_OPSET) -> Stored:
+    """The model at `opset` or later. onnx's converter is trusted only as far as verification confirms it."""
+    if model.opset >= opset:
         return model
     from onnx import version_converter
 
     try:
-        converted = version_converter.convert_version(model.to_proto(), OLDEST_OPSET)
+        return load_model(version_converter.convert_version(model.to_proto(), opset))
     except (RuntimeError, onnx.shape_inference.InferenceError, version_converter.ConvertError) as error:
-        raise ModelError(f"opset {model.opset} is too old; export at {OLDEST_OPSET} or later ({error})") from error
-    return Stored(converted, {}, model.files)
+        raise ModelError(f"opset {model.opset} is too old; export at {opset} or later ({error})") from error
 
 
 def read_graph(model: Stored, input_shapes: Mapping[str, Sequence[int]] | None = None, pin_batch: bool = True) -> Graph:

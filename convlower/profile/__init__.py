@@ -2,7 +2,7 @@
 
 from convlower.profile.editor import json_schema
 from convlower.profile.limit import Limit
-from convlower.profile.loader import builtin_names, builtin_text, load_target
+from convlower.profile.loader import builtin_names, builtin_text, load_target, profile_files
 from convlower.profile.schema import Array, OpLimits, Target, WindowRule
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "builtin_text",
     "json_schema",
     "load_target",
+    "profile_files",
 ]

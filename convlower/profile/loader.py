@@ -57,6 +57,15 @@ def load_target(target: Target | str | os.PathLike[str]) -> Target:
         raise _explain(error, profile) from None
 
 
+def profile_files(target: str | os.PathLike[str]) -> list[Path]:
+    """The files that a profile which loads is read from: its own, and those that it extends."""
+    source = _locate(target, Path())
+    if isinstance(source, str):
+        return []
+    extends = parse(_read(source), _label(source)).children.get("extends")
+    return [source, *(profile_files(_locate(str(extends.value), source.parent)) if extends else ())]
+
+
 def _locate(reference: str | os.PathLike[str], folder: Path) -> Source:
     return reference if isinstance(reference, str) and reference in builtin_names() else folder / reference
 

@@ -249,7 +249,7 @@ class Overheads(Section):
     """Costs beyond arithmetic and traffic. They steer the choice among legal rewrites, and forbid none."""
 
     fewest_nodes: Switch = False
-    """Choose the plan with the fewest nodes, and only then the cheapest: for a vendor's compiler that is slow on many."""
+    """Put the number of nodes before every other cost: for a vendor's compiler that is slow on large graphs."""
     node_cycles: Cycles = 0
     """Cycles to start any node that does work."""
     weight_copy_cycles_per_byte: Price = 0

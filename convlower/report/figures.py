@@ -75,22 +75,27 @@ def layer_reports(
         limits[violation.node].append(f"{violation.limit} allows {violation.allowed}, found {violation.observed}")
     reports = []
     for name, op in before.ops.items():
-        choices, tally = outcome.choices.get(name, ()), after.by_origin.get(name)
+        plans = [_alternative(choice, target) for choice in outcome.choices.get(name, ())]
+        tally = after.by_origin.get(name)
         weights = list(tally.weights.values()) if tally else []
         if name in outcome.refusals:
             label = f"kept: {outcome.refusals[name]}"
         else:
-            label = choices[0].label if choices else outcome.passes.get(name, "kept" if tally else "removed")
-        runner_up = next((each for each in choices if each.label != choices[0].label), None)
-        reports.append(
-            LayerReport(
-                name, op, label, limits[name], before.figures(name), after.figures(name, before),
-                _alternative(choices[0], target) if choices else None, _alternative(runner_up, target) if runner_up else None,
-                sum(map(_zeros, weights)) / sum(each.values.size for each in weights) if weights else None,
-                sum(packed_size(each, target.weights.format) for each in weights) if weights else None,
-                name in calibrated,
-            )
-        )  # fmt: skip
+            label = plans[0].plan if plans else outcome.passes.get(name, "kept" if tally else "removed")
+        report = LayerReport(
+            name=name,
+            op=op,
+            outcome=label,
+            broken_limits=limits[name],
+            before=before.figures(name),
+            after=after.figures(name, before),
+            choice=plans[0] if plans else None,
+            runner_up=plans[1] if plans[1:] else None,
+            sparsity=sum(map(_zeros, weights)) / sum(each.values.size for each in weights) if weights else None,
+            packed_bytes=sum(packed_size(each, target.weights.format) for each in weights) if weights else None,
+            calibrated=name in calibrated,
+        )
+        reports.append(report)
     return reports
 
 

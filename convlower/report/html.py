@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from convlower import __version__
 from convlower.report import wording
 from convlower.report.model import LayerReport, Report
+from convlower.text import printable
 
 _CHART_HEIGHT = 1000
 
@@ -72,6 +73,4 @@ def _chart(
 
 def _visible(value: object) -> object:
     """Escaping keeps a name from being markup. This keeps it from hiding or reordering the text around it."""
-    if type(value) is str and not value.isprintable():
-        return repr(value)[1:-1]
-    return value
+    return printable(value) if type(value) is str else value

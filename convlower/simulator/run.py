@@ -22,9 +22,9 @@ from convlower.simulator.results import SimulatedLayer, Simulation
 from convlower.simulator.segments import cut, is_convolution, peak_elements, run_model
 from convlower.simulator.streams import Packed, read_weights
 from convlower.verification import Difference, Inputs, variants
-from convlower.verification.comparison import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE, compare
+from convlower.verification.comparison import compare, tolerance_for
 from convlower.verification.feeds import Feed, load_feeds, noise_feeds
-from convlower.verification.verifier import MAX_LIVE_BYTES
+from convlower.verification.reference import MAX_LIVE_BYTES
 
 _ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv")
 _CANCELLATION = 1e-2  # Sums far smaller than their largest product are judged against this share of it.
@@ -91,8 +91,7 @@ class _Run:
             raise InputError(
                 f"the simulation would hold {live:,} bytes of activations at once, and the limit is {MAX_LIVE_BYTES:,}"
             )
-        halves = any(value.dtype == np.float16 for node in graph.walk() for value in node.outputs)
-        self._tolerance = FLOAT16_TOLERANCE if halves else FLOAT32_TOLERANCE
+        self._tolerance = tolerance_for(graph)
         # One rounding tie grows into several steps further on, so such a model is judged by its layers alone.
         self._quantized = any(node.op in _ROUNDING for node in graph.walk())
         self._live: dict[Value, Any] = {}

@@ -8,7 +8,7 @@ from math import inf
 
 import numpy as np
 
-from convlower.graph.ir import Array
+from convlower.graph.ir import Array, Graph
 
 # Largest error over largest value. Correct networks reach 7e-5 and 6e-4; one wrong tap gives 6e-3 or more.
 FLOAT32_TOLERANCE, FLOAT16_TOLERANCE = 2e-4, 4e-3
@@ -33,7 +33,9 @@ class Difference:
         if self.fault:
             return self.fault
         if self.steps is not None:
-            return f"{self.moved:.2%} of its values moved, by up to {self.steps:.0f} steps"
+            return (
+                f"{self.moved:.2%} of its values moved, by up to {self.steps:.0f} step{'s' * (round(self.steps) != 1)}"
+            )
         if self.moved is not None:
             return f"{self.moved:.2%} of its values differ"
         return f"it is off by {self.error:.1e} of its largest value"
@@ -41,6 +43,11 @@ class Difference:
     @property
     def badness(self) -> tuple[bool, float]:
         return not self.passed, inf if self.error is None else self.error
+
+
+def tolerance_for(graph: Graph) -> float:
+    half = any(value.dtype == np.float16 for node in graph.walk() for value in node.outputs)
+    return FLOAT16_TOLERANCE if half else FLOAT32_TOLERANCE
 
 
 def peak(array: Array) -> float:
@@ -74,7 +81,7 @@ def compare(
             return Difference(tensor, layer, False, None, fault=whose)
         largest, count = max(largest, worst), count + errors.size
         if step is not None or want.dtype.kind != "f":
-            moved += np.count_nonzero(errors > (step or 1) / 2)
+            moved += int(np.count_nonzero(errors > (step or 1) / 2))
     if pairs[0][1].dtype.kind != "f" and step is None:
         return Difference(
             tensor, layer, moved <= _TIED_LABELS * count, moved / max(count, 1), moved=moved / max(count, 1)

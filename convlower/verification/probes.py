@@ -30,16 +30,16 @@ class Piece:
     factors: Sequence[Factor] = ()
 
     def of(self, source: Array) -> Array:
-        box = (slice(at, at + size) for at, size in zip(self.start, self.shape or (), strict=True))
-        return source[(*box, ...)]
+        box = tuple(slice(at, at + size) for at, size in zip(self.start, self.shape or (), strict=True))
+        return source[box] if box else source
 
     def in_source_order(self, lowered: Array) -> Array:
         if self.shape is None or lowered.size != prod(self.shape):
             return lowered
         return read_through(lowered, self.factors, self.shape)
 
-    def in_lowered_order(self, source: Array, shape: Shape) -> Array:
-        return np.ascontiguousarray(write_through(self.of(source), self.factors, shape))
+    def in_lowered_order(self, part: Array, shape: Shape) -> Array:
+        return np.ascontiguousarray(write_through(part, self.factors, shape))
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,21 @@ class Probe:
     channels: Shape | None = None  # Those that pruning left.
     zero: int | None = None  # Where the source holds integers, and the lowered model their dequantized values.
 
-    def expected(self, source: Array) -> Array:
+    def parts(self, source: Array) -> list[Array]:
+        """What each piece must hold."""
         kept = source if self.channels is None else source[:, list(self.channels)]
-        return kept if self.zero is None else (kept.astype(np.float32) - self.zero) * np.float32(self.step)
+        real = kept if self.zero is None else (kept.astype(np.float32) - self.zero) * np.float32(self.step)
+        return [piece.of(real) for piece in self.pieces]
 
 
 @dataclass(frozen=True)
 class Record:
     probes: Sequence[Probe] = field(default_factory=list)
     calibrated: Sequence[str] = field(default_factory=list)  # The scales of rounded partial sums.
+
+    @property
+    def quantized(self) -> bool:
+        return any(probe.step for probe in self.probes)
 
     def write(self, model: Stored) -> None:
         rows = [astuple(probe) for probe in self.probes]
@@ -76,7 +82,10 @@ class Record:
                 Probe(
                     tensor,
                     layer,
-                    [Piece(name, tuple(at), None if shape is None else tuple(shape), factors) for name, at, shape, factors in pieces],
+                    [
+                        Piece(name, tuple(at), None if shape is None else tuple(shape), factors)
+                        for name, at, shape, factors in pieces
+                    ],
                     *rest,
                 )
                 for tensor, layer, pieces, *rest in record["probes"]

@@ -21,7 +21,10 @@ def big_conv(net, x, name):
 def with_if():
     net = Net()
     x, flag = net.input(1, 2, 8, 8), net.input(dtype=bool)
-    branches = {f"{name}_branch": helper.make_graph([big_conv(net, x, name)], name, [], [info(name, [1, 2, 8, 8])]) for name in ("then", "else")}
+    branches = {
+        f"{name}_branch": helper.make_graph([big_conv(net, x, name)], name, [], [info(name, [1, 2, 8, 8])])
+        for name in ("then", "else")
+    }
     return net.model(net.If(flag, **branches))
 
 
@@ -41,7 +44,9 @@ def with_scan():
     return net.model(net.Scan(net.input(3, 1, 2, 8, 8), body=body, num_scan_inputs=1))
 
 
-@pytest.mark.parametrize("model", [with_if(), with_loop([1, 2, 8, 8]), with_loop(None)], ids=["if", "loop", "untyped loop"])
+@pytest.mark.parametrize(
+    "model", [with_if(), with_loop([1, 2, 8, 8]), with_loop(None)], ids=["if", "loop", "untyped loop"]
+)
 def test_a_body_is_checked_and_lowered(model):
     assert {each.limit for each in convlower.check(model, NPU)} == {"conv.kernel"}
     lowered(model, NPU, noise(model))

@@ -18,7 +18,10 @@ def single_conv(shape, *weight_shape, **attrs):
 def convs(result):
     """The input shape and the weights of each Conv."""
     graph = onnx.shape_inference.infer_shapes(result.model).graph
-    shapes = {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in (*graph.value_info, *graph.input)}
+    shapes = {
+        each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim]
+        for each in (*graph.value_info, *graph.input)
+    }
     weights = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
     return [(shapes[node.input[0]], weights[node.input[1]]) for node in graph.node if node.op_type == "Conv"]
 
@@ -53,7 +56,9 @@ def test_a_stride_goes_with_nothing_thrown_away(kernel, stride):
 
 def test_a_transposed_conv_does_no_work_on_inserted_zeros():
     net = Net()
-    y = net.ConvTranspose(net.input(1, 2, 4, 8, 8), net.weights(2, 3, 3, 3, 3), strides=[2] * 3, pads=[1] * 6, output_padding=[1] * 3)
+    y = net.ConvTranspose(
+        net.input(1, 2, 4, 8, 8), net.weights(2, 3, 3, 3, 3), strides=[2] * 3, pads=[1] * 6, output_padding=[1] * 3
+    )
     assert work(lowered(net.model(y), BATCHED)) <= 1
 
 
@@ -74,7 +79,10 @@ def test_a_round_that_does_not_fit_is_cut():
     assert work(result) == 1
 
 
-@pytest.mark.parametrize("shape, weights, attrs", [((1, 32, 28, 28), (32, 1, 3, 3), {"group": 32}), ((1, 3, 64, 64), (16, 3, 3, 3), {"strides": [2, 2]})])
+@pytest.mark.parametrize(
+    "shape, weights, attrs",
+    [((1, 32, 28, 28), (32, 1, 3, 3), {"group": 32}), ((1, 3, 64, 64), (16, 3, 3, 3), {"strides": [2, 2]})],
+)
 def test_a_legal_layer_that_idles_the_array_improves_unless_asked_not_to(shape, weights, attrs):
     model = single_conv(shape, *weights, pads=[1] * 4, **attrs)
     report = lowered(model, NPU).report
@@ -88,7 +96,15 @@ def test_a_legal_layer_that_idles_the_array_improves_unless_asked_not_to(shape, 
 def test_a_legal_layer_never_gets_costlier(seed):
     rng = np.random.default_rng(seed)
     groups, ins, outs = (int(n) for n in rng.choice([[1, 3, 8], [12, 1, 1], [1, 16, 2], [2, 1, 1], [1, 8, 8]]))
-    model = single_conv((1, groups * ins, *map(int, rng.integers(3, 20, 2))), groups * outs, ins, 3, 3, group=groups, strides=[int(rng.integers(1, 3))] * 2)
+    model = single_conv(
+        (1, groups * ins, *map(int, rng.integers(3, 20, 2))),
+        groups * outs,
+        ins,
+        3,
+        3,
+        group=groups,
+        strides=[int(rng.integers(1, 3))] * 2,
+    )
     report = convlower.compile(model, NPU).report
     assert report.after.cycles <= report.before.cycles
 
@@ -117,3 +133,8 @@ def test_a_smaller_graph_is_found_before_the_budget_is_refused():
     model = single_conv((1, 64, 8, 8), 64, 1, 3, 3, group=64)
     assert convlower.compile(model, TINY).report.after.nodes > 40
     assert convlower.compile(model, TINY, max_nodes=40).report.after.nodes <= 40
+
+
+def test_the_audit_sees_shapes_behind_a_split_of_many_parts():
+    result = convlower.compile(single_conv((1, 100, 4, 4), 100, 1, 3, 3, group=100), TINY)
+    assert result.report.after.multiplications == result.report.before.multiplications == 100 * 9 * 4

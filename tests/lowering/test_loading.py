@@ -39,7 +39,9 @@ def test_unsorted_nodes_and_repeated_node_names():
 
 def test_local_functions():
     model, body = clip_model(), clip_model().graph
-    function = helper.make_function("local", "Block", ["x", "c0", "c1"], [body.output[0].name], body.node, model.opset_import)
+    function = helper.make_function(
+        "local", "Block", ["x", "c0", "c1"], [body.output[0].name], body.node, model.opset_import
+    )
     del model.graph.node[:]
     model.graph.node.append(helper.make_node("Block", function.input, function.output, domain="local"))
     model.functions.append(function)
@@ -48,7 +50,9 @@ def test_local_functions():
 
 
 def test_external_data_in_and_out(tmp_path):
-    onnx.save(clip_model(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    onnx.save(
+        clip_model(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0
+    )
     result = convlower.compile(tmp_path / "model.onnx", FLAT)
     assert result.model == convlower.compile(clip_model(), FLAT).model
     result.save(tmp_path / "out.onnx", external_data=True)
@@ -63,7 +67,9 @@ def test_same_padding_with_dilation_against_numpy(padding, device):
     w, x = net.weights(2, 2, 4, 3), net.weights(1, 2, 9, 10)
     y = net.Conv(net.input(*x.shape), w, auto_pad=padding, strides=[1, 2], dilations=[3, 2])
     pads = [4, 1, 5, 2] if padding == "SAME_UPPER" else [5, 2, 4, 1]
-    lowered(net.model(y), device, {"x": x}, {y: reference.conv(x, w, np.zeros(2), [1, 2], [3, 2], pads, 1)}, tolerance=0)
+    lowered(
+        net.model(y), device, {"x": x}, {y: reference.conv(x, w, np.zeros(2), [1, 2], [3, 2], pads, 1)}, tolerance=0
+    )
 
 
 def test_same_padding_of_a_dilated_pool_against_numpy():
@@ -81,7 +87,11 @@ def test_transposed_conv_with_implied_pads(seed):
     attrs |= [{"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}, {}][seed % 3]
     if seed % 2 or seed % 3 == 2:
         attrs["output_shape"] = [4 * s + k - int(net.rng.integers(3)) for s, k in zip(strides, kernel, strict=True)]
-    lowered(net.model(net.ConvTranspose(net.input(1, 2, 5, 5), net.weights(2, 3, *kernel), **attrs)), [TINY, FLAT][seed % 4 == 0], twice=False)
+    lowered(
+        net.model(net.ConvTranspose(net.input(1, 2, 5, 5), net.weights(2, 3, *kernel), **attrs)),
+        [TINY, FLAT][seed % 4 == 0],
+        twice=False,
+    )
 
 
 def test_several_inputs_and_outputs_keep_names_and_order():
@@ -90,7 +100,10 @@ def test_several_inputs_and_outputs_keep_names_and_order():
     y = net.conv(b, 2, 2, 1, 3, 3)
     model = net.model(net.Relu(a), y, net.Identity(y), b, net.Neg(np.ones(3)))
     result = lowered(model, FLAT)
-    for ours, theirs in ((result.model.graph.input, model.graph.input), (result.model.graph.output, model.graph.output)):
+    for ours, theirs in (
+        (result.model.graph.input, model.graph.input),
+        (result.model.graph.output, model.graph.output),
+    ):
         assert [each.name for each in ours] == [each.name for each in theirs]
     assert convlower.io_layouts(result.model)["a"].shape == (1, 4, 4, 4)
 
@@ -140,7 +153,9 @@ def test_a_weight_that_two_layers_share_is_stored_once():
 def test_old_files_that_list_weights_as_inputs():
     model = clip_model(opset=9)
     model.ir_version = 3
-    model.graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in model.graph.initializer)
+    model.graph.input.extend(
+        helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in model.graph.initializer
+    )
     assert [each.name for each in lowered(model, FLAT, noise(clip_model())).model.graph.input] == ["x"]
 
 

@@ -51,11 +51,15 @@ OPERATORS = {
     "layer norm": lambda net, x: net.LayerNormalization(x, net.weights(H, W), net.weights(H, W), axis=3),
     "channels-last norm": lambda net, x: net.LayerNormalization(net.Transpose(x, perm=[0, 2, 3, 4, 1]), net.weights(C)),
     "global max": lambda net, x: net.Flatten(net.GlobalMaxPool(x)),
-    "head": lambda net, x: net.Add(net.MatMul(net.Transpose(x, perm=[0, 2, 3, 4, 1]), net.weights(C, 7)), net.weights(7)),
+    "head": lambda net, x: net.Add(
+        net.MatMul(net.Transpose(x, perm=[0, 2, 3, 4, 1]), net.weights(C, 7)), net.weights(7)
+    ),
     "matrix times vector": lambda net, x: net.MatMul(x, net.weights(W)),
     "broadcast matmul": lambda net, x: net.MatMul(x, net.weights(D, W, 2)),
     "attention": attention,
-    "shuffle": lambda net, x: net.Reshape(net.Transpose(net.Reshape(x, ints([0, 2, 2, D, H, W])), perm=[0, 2, 1, 3, 4, 5]), net.Shape(x)),
+    "shuffle": lambda net, x: net.Reshape(
+        net.Transpose(net.Reshape(x, ints([0, 2, 2, D, H, W])), perm=[0, 2, 1, 3, 4, 5]), net.Shape(x)
+    ),
     "squeeze": lambda net, x: net.Squeeze(net.Unsqueeze(x, ints([2, 6])), ints([2])),
     "slices": lambda net, x: net.Slice(x, ints([1, -1, 0]), ints([99, -99, 5]), ints([1, 2, -1]), ints([2, -1, 3])),
     "tile": lambda net, x: net.Tile(x, ints([1, 2, 3, 1, 2])),
@@ -65,21 +69,43 @@ OPERATORS = {
     "cumulative sum": lambda net, x: net.CumSum(x, ints(2), reverse=1),
     "argmax": lambda net, x: net.ArgMax(x, axis=1, keepdims=0),
     "sum of all": lambda net, x: net.ReduceSum(net.Abs(x), keepdims=0),
-    "resize to sizes": lambda net, x: resize(net, net.Slice(x, ints([0]), ints([1])), "linear", "half_pixel", sizes=[1, C, 7, 4, 9]),
+    "resize to sizes": lambda net, x: resize(
+        net, net.Slice(x, ints([0]), ints([1])), "linear", "half_pixel", sizes=[1, C, 7, 4, 9]
+    ),
     **{f"softmax {axis}": lambda net, x, axis=axis: net.Softmax(x, axis=axis) for axis in range(5)},
     **{f"concat {axis}": lambda net, x, axis=axis: net.Concat(x, net.Neg(x), x, axis=axis) for axis in range(5)},
-    **{f"split {axis}": lambda net, x, axis=axis, size=size: net.Split(x, ints([1, size - 1]), axis=axis, outputs=2)[1] for axis, size in enumerate((C, D, H, W), 1)},
-    **{f"mean {axes}": lambda net, x, axes=axes: net.ReduceMean(x, axes=axes, keepdims=len(axes) % 2) for n in (1, 2, 3) for axes in list(combinations(range(5), n))[::2]},
-    **{f"transpose {perm}": lambda net, x, perm=perm: net.Transpose(x, perm=perm) for perm in list(permutations(range(5)))[7::19]},
-    **{f"add {shape}": lambda net, x, shape=shape: net.Add(x, net.weights(*shape)) for shape in [(W,), (C, 1, 1, 1), (D, 1, 1), (C, 1, H, 1), (2, 1, 1, D, 1, W)]},
-    **{f"pad {mode}": lambda net, x, mode=mode: net.Pad(x, ints([0, 1, 2, 0, 1, 0, 0, 1, 2, 1]), *[1.5] * (mode == "constant"), mode=mode) for mode in ("constant", "edge", "reflect")},
+    **{
+        f"split {axis}": lambda net, x, axis=axis, size=size: net.Split(x, ints([1, size - 1]), axis=axis, outputs=2)[1]
+        for axis, size in enumerate((C, D, H, W), 1)
+    },
+    **{
+        f"mean {axes}": lambda net, x, axes=axes: net.ReduceMean(x, axes=axes, keepdims=len(axes) % 2)
+        for n in (1, 2, 3)
+        for axes in list(combinations(range(5), n))[::2]
+    },
+    **{
+        f"transpose {perm}": lambda net, x, perm=perm: net.Transpose(x, perm=perm)
+        for perm in list(permutations(range(5)))[7::19]
+    },
+    **{
+        f"add {shape}": lambda net, x, shape=shape: net.Add(x, net.weights(*shape))
+        for shape in [(W,), (C, 1, 1, 1), (D, 1, 1), (C, 1, H, 1), (2, 1, 1, D, 1, W)]
+    },
+    **{
+        f"pad {mode}": lambda net, x, mode=mode: net.Pad(
+            x, ints([0, 1, 2, 0, 1, 0, 0, 1, 2, 1]), *[1.5] * (mode == "constant"), mode=mode
+        )
+        for mode in ("constant", "edge", "reflect")
+    },
     "pad and crop": lambda net, x: net.Pad(x, ints([0, 0, -1, 2, 0, 0, 0, 2, -1, -2])),
     **{
-        f"resize {mode} {coordinates}": lambda net, x, mode=mode, coordinates=coordinates: resize(net, x, mode, coordinates, [1, 1, 2.5, 0.7, 2])
+        f"resize {mode} {coordinates}": lambda net, x, mode=mode, coordinates=coordinates: resize(
+            net, x, mode, coordinates, [1, 1, 2.5, 0.7, 2]
+        )
         for mode in ("nearest", "linear")
         for coordinates in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
     },
-}  # fmt: skip
+}
 # The batch, the target, and the Conv3D form that makes the operand.
 SETTINGS = {
     "merged": (1, FLAT, None),

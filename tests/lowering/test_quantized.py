@@ -17,7 +17,9 @@ def small_network(dtype=np.float32):
     net = Net(dtype=dtype)
 
     def conv(x, *shape, **attrs):
-        return net.Conv(x, net.rng.normal(0, np.prod(shape[1:]) ** -0.5, shape), net.rng.normal(0, 0.1, shape[0]), **attrs)
+        return net.Conv(
+            x, net.rng.normal(0, np.prod(shape[1:]) ** -0.5, shape), net.rng.normal(0, 0.1, shape[0]), **attrs
+        )
 
     x = net.Relu(conv(net.input(1, 3, 6, 20, 20), 8, 3, 3, 7, 7, strides=[1, 2, 2], pads=[1, 3, 3] * 2))
     x = net.MaxPool(x, kernel_shape=[3, 3, 3], strides=[1, 2, 2], pads=[1] * 6)
@@ -58,7 +60,7 @@ def test_a_calibrated_network_stays_exact_and_in_integers(kind, device, tmp_path
     assert convlower.check(result.model, device) == []
     verification = result.report.verification
     assert verification.quantized and not verification.calibrated and len(verification.layers) >= 7
-    assert max(each.steps for each in verification.layers) <= 1
+    assert max(each.steps or 0 for each in verification.layers) <= 1
 
 
 def test_integer_inputs_and_outputs():
@@ -72,7 +74,9 @@ def test_integer_inputs_and_outputs():
 def test_a_quantized_constant_operand_stays_in_integers():
     net = Net()
     offsets = net.DequantizeLinear(net.weights(1, 2, 3, 1, 1).astype(np.int8), np.float32(0.1))
-    result = lowered(net.model(net.rounded(net.Add(net.rounded(net.input(1, 2, 3, 4, 4), 0.03), offsets), 0.05)), FLAT, tolerance=0)
+    result = lowered(
+        net.model(net.rounded(net.Add(net.rounded(net.input(1, 2, 3, 4, 4), 0.03), offsets), 0.05)), FLAT, tolerance=0
+    )
     assert_runs_in_integers(result.model)
 
 
@@ -96,7 +100,9 @@ def test_partial_sums_are_calibrated_on_data_and_marked():
 def test_weight_formats_that_are_not_handled_are_named(axis, message):
     net = Net()
     x = net.input(1, 2, 8, 8)
-    weights = net.DequantizeLinear(np.ones((2, 2, 5, 5), np.int8), np.ones(2), axis=axis) if axis else net.input(2, 2, 5, 5)
+    weights = (
+        net.DequantizeLinear(np.ones((2, 2, 5, 5), np.int8), np.ones(2), axis=axis) if axis else net.input(2, 2, 5, 5)
+    )
     model = net.model(net.Conv(x, weights))
     with pytest.raises(convlower.NotLegalError, match=message):
         convlower.compile(model, target(conv={"kernel": {"max": 3}}, tensor={}))
@@ -115,12 +121,17 @@ def test_a_lowered_float_model_can_be_quantized_and_stays_legal(device, tmp_path
 def test_half_precision_keeps_its_type():
     result = lowered(small_network(np.float16), NPU, tolerance=2e-3)
     assert "Cast" not in ops(result.model)
-    assert {each.data_type for each in result.model.graph.initializer} == {onnx.TensorProto.FLOAT16, onnx.TensorProto.INT64}
+    assert {each.data_type for each in result.model.graph.initializer} == {
+        onnx.TensorProto.FLOAT16,
+        onnx.TensorProto.INT64,
+    }
 
 
 def test_sums_are_balanced_trees():
     net = Net(dtype=np.float16)
-    result = lowered(net.model(net.conv(net.input(1, 16, 4, 4), 1, 16, 1, 1)), target(conv={"in_channels": [1]}), tolerance=2e-3)
+    result = lowered(
+        net.model(net.conv(net.input(1, 16, 4, 4), 1, 16, 1, 1)), target(conv={"in_channels": [1]}), tolerance=2e-3
+    )
     depth = {}
     for node in result.model.graph.node:
         depth[node.output[0]] = max(depth.get(name, 0) for name in node.input) + (node.op_type == "Add")

@@ -31,13 +31,17 @@ def noise(model, seed=1, symbolic=1):
     rng, feed = np.random.default_rng(seed), {}
     for info in model.graph.input:
         shape = [dim.dim_value or symbolic for dim in info.type.tensor_type.shape.dim]
-        feed[info.name] = rng.standard_normal(shape).astype(onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
+        feed[info.name] = rng.standard_normal(shape).astype(
+            onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        )
     return feed
 
 
 def assert_close(got, want, tolerance=1e-5):
     assert got.shape == want.shape
-    np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=tolerance * np.abs(want.astype(float)).max())
+    np.testing.assert_allclose(
+        got.astype(float), want.astype(float), rtol=0, atol=tolerance * np.abs(want.astype(float)).max()
+    )
 
 
 def assert_runs_in_integers(model):

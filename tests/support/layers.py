@@ -44,10 +44,18 @@ def random_layer(rng, ops=("Conv", "Conv", "ConvTranspose", "MaxPool", "AverageP
         attrs |= {"group": groups} | ({"output_padding": [int(rng.integers(s)) for s in strides]} if transposed else {})
         operands = [w, bias]
         if quantized:
-            (w, operands[0]), (bias, operands[1]) = _dequantized(net, w, int(transposed)), _dequantized(net, bias, 0, np.int32)
-        value, y = net.node(op, value, *operands, **attrs), (reference.conv_transpose if transposed else reference.conv)(x, w, bias, **attrs)
+            (w, operands[0]), (bias, operands[1]) = (
+                _dequantized(net, w, int(transposed)),
+                _dequantized(net, bias, 0, np.int32),
+            )
+        value, y = (
+            net.node(op, value, *operands, **attrs),
+            (reference.conv_transpose if transposed else reference.conv)(x, w, bias, **attrs),
+        )
     else:
-        attrs |= {"kernel_shape": kernel, "ceil_mode": pick(0, 0, 1)} | ({"count_include_pad": pick(0, 1)} if op != "MaxPool" else {})
+        attrs |= {"kernel_shape": kernel, "ceil_mode": pick(0, 0, 1)} | (
+            {"count_include_pad": pick(0, 1)} if op != "MaxPool" else {}
+        )
         value, y = net.node(op, value, **attrs), reference.pool(x, op, **{"dilations": dilations} | attrs)
     if quantized:
         if op != "MaxPool" and pick(False, True):

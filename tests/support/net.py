@@ -50,7 +50,9 @@ class Net:
         """Outputs are declared with their type and rank, and no sizes."""
         graph = helper.make_graph(self.nodes, "net", self.inputs, [], self.constants)
         imports = [helper.make_opsetid("", self.opset)]
-        model = helper.make_model(graph, opset_imports=imports, ir_version=max(helper.find_min_ir_version_for(imports), 4))
+        model = helper.make_model(
+            graph, opset_imports=imports, ir_version=max(helper.find_min_ir_version_for(imports), 4)
+        )
         inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
         known = {info.name: info.type.tensor_type for info in (*inferred.value_info, *inferred.input)}
         for name in outputs:

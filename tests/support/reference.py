@@ -10,7 +10,9 @@ def _taps(x, kernel, strides, dilations, pads, fill, ceil=False):
         room = size + pads[i] + pads[i + rank] - (kernel[i] - 1) * dilations[i] - 1
         count = (-(-room // strides[i]) if ceil else room // strides[i]) + 1
         sizes.append(count - (ceil and (count - 1) * strides[i] >= size + pads[i]))
-    padded = np.pad(x.astype(float), [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
+    padded = np.pad(
+        x.astype(float), [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill
+    )
     padded = np.pad(padded, [(0, 0), (0, 0), *((0, stride) for stride in strides)], constant_values=np.nan)
     for tap in np.ndindex(*kernel):
         axes = zip(tap, dilations, sizes, strides, strict=True)
@@ -20,7 +22,9 @@ def _taps(x, kernel, strides, dilations, pads, fill, ceil=False):
 def conv(x, w, bias, strides, dilations, pads, group):
     grouped, total = w.reshape(group, -1, *w.shape[1:]), 0
     for tap, seen in _taps(x, w.shape[2:], strides, dilations, pads, 0):
-        total = total + np.einsum("ngc...,goc->ngo...", seen.reshape(len(x), group, -1, *seen.shape[2:]), grouped[(..., *tap)])
+        total = total + np.einsum(
+            "ngc...,goc->ngo...", seen.reshape(len(x), group, -1, *seen.shape[2:]), grouped[(..., *tap)]
+        )
     return total.reshape(len(x), -1, *total.shape[3:]) + bias.reshape(-1, *[1] * len(strides))
 
 

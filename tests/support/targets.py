@@ -13,9 +13,21 @@ FLAT = target(depthwise={}, conv_transpose={})
 BATCHED = target(tensor={"rank": {"max": 4}}, conv={"kernel": {"max": 7}, "stride": [1, 2]})
 TINY = target(
     opset=[13],
-    conv={"kernel": [1, 3], "stride": [1], "dilation": [1], "pad": {"max": 1}, "groups": [1], "require": ["square_kernel", "symmetric_pads"]},
+    conv={
+        "kernel": [1, 3],
+        "stride": [1],
+        "dilation": [1],
+        "pad": {"max": 1},
+        "groups": [1],
+        "require": ["square_kernel", "symmetric_pads"],
+    },
     pool={"kernel": {"max": 3}, "stride": [1, 2], "pad": [0]},
-    ops={"Slice": {"step": [1]}, "Concat": {"inputs": {"max": 4}, "axis": [1]}, "SpaceToDepth": False, "DepthToSpace": False},
+    ops={
+        "Slice": {"step": [1]},
+        "Concat": {"inputs": {"max": 4}, "axis": [1]},
+        "SpaceToDepth": False,
+        "DepthToSpace": False,
+    },
 )
 
 
@@ -39,7 +51,9 @@ def random_target(rng, exact=False):
             rule |= {"kernel_h": pick([3], {"max": 2}), "kernel_w": pick({"max": 7}, [3])}
         else:
             rule["require"] = [name for name in ["square_kernel"] if rng.random() < 0.3]
-        rule["require"] = rule.get("require", []) + [name for name in ("equal_strides", "symmetric_pads") if rng.random() < 0.3]
+        rule["require"] = rule.get("require", []) + [
+            name for name in ("equal_strides", "symmetric_pads") if rng.random() < 0.3
+        ]
         if conv:
             rule |= some(groups=[None, [1], [1], [1, 2], {"max": 3}], out_channels=[None, None, {"max": 4}, [4, 8]])
             rule |= {} if exact else some(in_channels=[None, None, {"max": 4}, [4, 8], {"min": 3}])
@@ -54,7 +68,11 @@ def random_target(rng, exact=False):
         Pad=[None, None, None, False, {"modes": ["constant"]}],
         Transpose=[None] * 7 + [False],
     )
-    lanes = {"input_lanes": pick(2, 4, 8), "output_lanes": pick(2, 4, 8), "depthwise": pick("one_lane", "channels", "windows")}
+    lanes = {
+        "input_lanes": pick(2, 4, 8),
+        "output_lanes": pick(2, 4, 8),
+        "depthwise": pick("one_lane", "channels", "windows"),
+    }
     return target(
         tensor={"rank": {"max": 4}} | some(batch=[None, [1], [1], {"max": 2}]),
         conv=[window(True) for _ in range(pick(1, 1, 2))],
@@ -62,6 +80,9 @@ def random_target(rng, exact=False):
         conv_transpose=pick(False, False, {"kernel": {"max": 4}, "stride": [1, 2]}),
         pool=pick(False, window(False), window(False), {}),
         ops=ops,
-        memory=some(bytes_per_cycle=[None, 4, 32]) | ({} if exact else some(input_bytes=[None, None, 400], weight_bytes=[None, None, 200])),
-        **some(array=[None, lanes], opset=[None, None, [13], {"max": 17}, {"min": 18, "max": 21}] + [[11]] * (not exact)),
+        memory=some(bytes_per_cycle=[None, 4, 32])
+        | ({} if exact else some(input_bytes=[None, None, 400], weight_bytes=[None, None, 200])),
+        **some(
+            array=[None, lanes], opset=[None, None, [13], {"max": 17}, {"min": 18, "max": 21}] + [[11]] * (not exact)
+        ),
     )

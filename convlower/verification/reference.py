@@ -1,0 +1,99 @@
+"""The source model as the reference: what it is fed, and how onnxruntime is made to run it rightly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from convlower.cost import peak_memory
+from convlower.errors import InputError, VerificationError
+from convlower.graph.inference import read_type
+from convlower.graph.ir import UNKNOWN, Array, Graph, Shape, Value
+from convlower.graph.qlinear import unsaturated
+from convlower.graph.reading import read_graph, true_inputs
+from convlower.graph.runtime import RunError, Session
+from convlower.graph.stored import Stored
+from convlower.io_layout import io_layouts
+from convlower.profile import Target
+from convlower.verification import variants
+from convlower.verification.feeds import Feed, noise_feeds
+
+MAX_LIVE_BYTES = 8 << 30  # Of one model's activations at one moment.
+_FUSSY = ("Log", "Sqrt", "Pow", "Acos", "Acosh", "Asin", "Atanh", "ReduceLogSum")  # Noise may make these give NaN.
+
+
+def run(model: Stored, which: str, names: Sequence[str], feed: Feed) -> dict[str, Any]:
+    try:
+        return Session(model, names).run(feed)
+    except RunError as error:
+        raise VerificationError(f"onnxruntime could not run the {which}: {error}") from error
+
+
+def arrays_of(result: Any) -> list[Array]:
+    """The tensors of an output, which may be a sequence."""
+    return [np.asarray(each) for each in (result if isinstance(result, list) else [result])]
+
+
+class Reference:
+    def __init__(self, source: Stored) -> None:
+        self.source = unsaturated(source)
+        self.outputs = [info.name for info in source.skeleton.graph.output]
+        self._prepared: tuple[dict[str, Shape], Stored, Graph] | None = None
+
+    def graph(self, feed: Feed) -> Graph:
+        return self._prepare({name: array.shape for name, array in feed.items()})[1]
+
+    def run(self, names: Sequence[str], feed: Feed) -> dict[str, Any]:
+        return run(self._prepare({name: array.shape for name, array in feed.items()})[0], "source", names, feed)
+
+    def inputs_for(self, lowered: Stored) -> list[Value]:
+        """The source's inputs, at the sizes that the lowered model was compiled for."""
+        ours, theirs = ({info.name: info for info in true_inputs(model)} for model in (self.source, lowered))
+        missing = set(self.outputs) - {info.name for info in lowered.skeleton.graph.output}
+        if differing := missing | (ours.keys() ^ theirs):
+            raise VerificationError(f"the models' inputs or outputs differ: {sorted(differing)}")
+        changed, earlier, wanted = io_layouts(lowered), io_layouts(self.source), []
+        for name, info in ours.items():
+            dtype, shape = read_type(info.type)
+            fixed = changed[name].source_shape if name in changed else read_type(theirs[name].type)[1]
+            if name not in earlier and fixed is not None and len(shape or fixed) == len(fixed):
+                sizes = zip(shape or fixed, fixed, strict=True)
+                shape = tuple(own if own > 0 else size or UNKNOWN for own, size in sizes)
+            wanted.append(Value(name, dtype, shape))
+        return wanted
+
+    def noise(self, wanted: Sequence[Value]) -> list[Feed]:
+        """A feed on which the source gives numbers; two if it takes a flag, so that both branches of an If run."""
+        sure = all(value.size for value in wanted)
+        if sure:
+            graph = self._prepare({value.name: value.shape or () for value in wanted})[1]
+            sure = not any(node.op in _FUSSY for node in graph.walk())
+        flags = (True, False) if any(value.dtype == bool and value.size == 1 for value in wanted) else (True,)
+        return [next(noise_feeds(wanted, flag)) if sure else self._usable(noise_feeds(wanted, flag)) for flag in flags]
+
+    def _usable(self, feeds: Iterator[Feed]) -> Feed:
+        first = next(feeds)
+        for feed in (first, *feeds):
+            try:
+                results = self.run(self.outputs, feed).values()
+            except (InputError, VerificationError):
+                continue
+            if not any(a.dtype.kind == "f" and np.isnan(a).any() for each in results for a in arrays_of(each)):
+                return feed
+        return first
+
+    def _prepare(self, shapes: Mapping[str, Shape]) -> tuple[Stored, Graph]:
+        if self._prepared is None or self._prepared[0] != shapes:
+            model = variants.seeded(self.source)
+            graph = read_graph(model, shapes)
+            variants.give_explicit_pads(graph)
+            live = 4 * max(peak_memory(graph, Target(name="host")).values(), default=0)
+            if live > MAX_LIVE_BYTES:
+                raise VerificationError(
+                    f"verification would hold {live:,} bytes of activations at once, and the limit is "
+                    f"{MAX_LIVE_BYTES:,}; compile for a smaller --input-shape, or pass --no-verify"
+                )
+            self._prepared = dict(shapes), model, graph
+        return self._prepared[1:]
