@@ -174,6 +174,8 @@ class _Sketch(_PlanBuilder):
 
     def price(self, plan: Plan, layer: Layer, x: Tensor) -> Choice:
         result = self.settled(plan.build(self, layer, x))
+        if isinstance(result, View) and not result.at_rest and not result.factors and (usual := next(self.carriers(result.shape), None)):
+            result = View(self.value(result, usual), result.shape)  # Most readers will want it so.
         assert result.shape == layer.out_shape, f"{plan.label} gives {result.shape} for {layer}"
         steps = () if plan is KEEP else (plan.label, *(self._costliest.steps if self._costliest else ()))
         return Choice(plan, self.stage, self._cost, result, steps)

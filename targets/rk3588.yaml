@@ -45,7 +45,9 @@ ops:
   Slice: {step: [1]}
   Pad: {modes: [constant, reflect], axis: [2, 3]}  # seen: a Conv after a Pad on batch or channels fails to build
   SpaceToDepth: {host: true}  # seen
+  # These two stay on the NPU for some shapes and not for others, so rewrites keep clear of them where they can.
   Transpose: {host: true}  # seen for most maps of more than 1,024 positions
+  Reshape: {host: true}  # seen where channels become rows of a large map
 
 # Fitted to the toolkit's own cycle estimates for 327 Conv layers: the median error is 2.5%, and the mean 12%.
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}

@@ -118,9 +118,11 @@ class Layouts(Emitter):
         raise Decline("it would need a Reshape of symbolic sizes")
 
     def _by_depth_operator(self, x: View) -> Value | None:
-        if len(x.shape) != 4 or not self.device.fits(x.shape):
+        # One frame of a clip has a unit axis, without which it is a map like any other.
+        maps = x.shape[:2] + x.shape[3:] if len(x.shape) == 5 and x.shape[2] == 1 else x.shape
+        if len(maps) != 4 or not self.device.fits(maps):
             return None
-        n, c, h, w = x.shape
+        n, c, h, w = maps
         for b in sorted({length for length, _ in x.factors}):
             spread, gathered = (n, c * b * b, h // b, w // b), (n, c // (b * b), h * b, w * b)
             spellings = [
@@ -135,7 +137,7 @@ class Layouts(Emitter):
                 same = View(x.value, dims).transposed(perm)
                 if same and same.factors == x.factors and self.device.fits(shape) and mode in (limits.modes or [mode]):
                     attrs = {"blocksize": b} | ({"mode": mode} if mode else {})
-                    return self.move(op, [self.value(View(x.value, shape))], x.shape, **attrs)
+                    return self.move(op, [self.value(View(x.value, shape))], maps, **attrs)
         return None
 
     def _by_one_transpose(self, x: View) -> Value | None:

@@ -64,7 +64,9 @@ class Moves(Layouts):
         if stepped := [run for run in runs if run.step != 1 and not self._slices(run)]:
             return [self._subsample(x, axis, run) if run in stepped else self.slice(x, {axis: run}) for run in runs]
         x = self.plain(x)
-        found = self._carrier(x.shape, axis, x.value.shape, whole=any(run.step != 1 for run in runs))
+        # Where the value's rows are not the tensor's, one Reshape of the whole saves one of each part.
+        stored = x.value.shape if len(runs) == 1 or (x.value.shape or ())[-1:] == x.shape[-1:] else None
+        found = self._carrier(x.shape, axis, stored, whole=any(run.step != 1 for run in runs))
         carrier, at = found or ((prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])), 1)
         unit = carrier[at] // x.shape[axis]
         scaled = [range(run.start * unit, run.stop * unit, run.step) for run in runs]
