@@ -150,7 +150,7 @@ class Axis:
     def blocked(self, inputs: int, outputs: int) -> Blocking:
         """Move each run of `inputs` positions, and each run of `outputs` results, into channels."""
         if inputs == outputs == 1:
-            return Blocking(0, 0, self, plain_table(range(self.kernel)))
+            return Blocking(self, 1, 1, 0, 0, 0, self)
         reach = (outputs - 1) * self.stride + self.span
         count = ceil_div(self.out, outputs)
         # Runs that start where the input does need no Pad, and agree from layer to layer. Shifting them by the
@@ -164,16 +164,8 @@ class Axis:
             shift, kernel, begin, slack = self.pad_begin, ceil_div(reach, inputs), 0, 0
         stride = max(outputs * self.stride // inputs, 1)
         runs = (count - 1) * stride + kernel if shift else ceil_div(self.size, inputs)
-        tap_at = {t * self.dilation + slack: t for t in range(self.kernel)}
-        table = tuple(
-            tuple(
-                tuple(tap_at.get(t * inputs + p - r * self.stride, NO_TAP) for t in range(kernel))
-                for p in range(inputs)
-            )
-            for r in range(outputs)
-        )
         axis = Axis(runs, kernel, stride, 1, begin).with_outputs(count)
-        return Blocking(shift, runs * inputs - self.size - shift, axis, table)
+        return Blocking(self, inputs, outputs, shift, runs * inputs - self.size - shift, slack, axis)
 
     def same_padded(self, extra_first: bool) -> Axis:
         """With the pads that `auto_pad` SAME stands for."""
@@ -189,12 +181,25 @@ class Axis:
 
 @dataclass(frozen=True, slots=True)
 class Blocking:
-    """An axis in runs: pad the input by `before` and `after`, fold it, and apply `axis` with the taps of `table`."""
+    """`source` in runs: pad the input by `before` and `after`, fold it, and apply `axis` with the taps of `table`."""
 
+    source: Axis
+    inputs: int
+    outputs: int
     before: int
     after: int
+    slack: int  # How far into the folded window the source's first tap lies.
     axis: Axis
-    table: TapTable
+
+    def table(self) -> TapTable:
+        tap_at = {t * self.source.dilation + self.slack: t for t in range(self.source.kernel)}
+        places = [t * self.inputs * self.axis.dilation for t in range(self.axis.kernel)]
+        return tuple(
+            tuple(
+                tuple(tap_at.get(at + p - r * self.source.stride, NO_TAP) for at in places) for p in range(self.inputs)
+            )
+            for r in range(self.outputs)
+        )
 
 
 @dataclass(frozen=True, slots=True)

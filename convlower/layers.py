@@ -137,6 +137,16 @@ class Conv(Layer):
             group_in=self.group_in * prod(len(table[0]) for table in tables),
         )
 
+    def blocked(self, blocks: Sequence[tuple[int, int]]) -> Self:
+        """The layer on an input, and with an output, whose runs of these lengths have moved into channels."""
+        blockings = [axis.blocked(*block) for axis, block in zip(self.axes, blocks, strict=True)]
+        return self._derive(
+            lambda filters: filters.rearranged(tuple(each.table() for each in blockings)),
+            axes=tuple(each.axis for each in blockings),
+            group_out=self.group_out * prod(each.outputs for each in blockings),
+            group_in=self.group_in * prod(each.inputs for each in blockings),
+        )
+
     def some_groups(self, groups: range) -> Self:
         rows = range(groups.start * self.group_out, groups.stop * self.group_out)
         return self._derive(lambda filters: filters.select(rows, range(self.group_in)), groups=len(groups))

@@ -173,7 +173,7 @@ def _attribute(attribute: AttributeProto) -> Any:
     return attribute
 
 
-def _needs(node: onnx.NodeProto) -> Iterator[str]:
+def needs(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
@@ -191,15 +191,15 @@ def _in_order(protos: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     done: dict[int, bool] = {}
     for start in range(len(nodes)):
-        stack = [] if start in done else [(start, _needs(nodes[start]))]
+        stack = [] if start in done else [(start, needs(nodes[start]))]
         while stack:
-            index, needs = stack[-1]
+            index, pending = stack[-1]
             done[index] = False
-            wanted = next((name for name in needs if name in maker and not done.get(maker[name])), None)
+            wanted = next((name for name in pending if name in maker and not done.get(maker[name])), None)
             if wanted is None:
                 done[stack.pop()[0]] = True
                 yield nodes[index]
             elif maker[wanted] in done:
                 raise ModelError(f"the graph has a cycle through tensor {wanted!r}")
             else:
-                stack.append((maker[wanted], _needs(nodes[maker[wanted]])))
+                stack.append((maker[wanted], needs(nodes[maker[wanted]])))

@@ -36,6 +36,7 @@ class Session:
         options.intra_op_num_threads = threads
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # onnxruntime refuses repeated node names, which ONNX allows, and weights for an initializer that it dropped.
         used, names = set(self._wanted), Names()
         for node in (node for graph in nested_graphs(skeleton.graph) for node in graph.node):

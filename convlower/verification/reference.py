@@ -45,8 +45,8 @@ class Reference:
     def graph(self, feed: Feed) -> Graph:
         return self._prepare({name: array.shape for name, array in feed.items()})[1]
 
-    def run(self, names: Sequence[str], feed: Feed) -> dict[str, Any]:
-        return run(self._prepare({name: array.shape for name, array in feed.items()})[0], "source", names, feed)
+    def model(self, feed: Feed) -> Stored:
+        return self._prepare({name: array.shape for name, array in feed.items()})[0]
 
     def inputs_for(self, lowered: Stored) -> list[Value]:
         """The source's inputs, at the sizes that the lowered model was compiled for."""
@@ -77,7 +77,7 @@ class Reference:
         first = next(feeds)
         for feed in (first, *feeds):
             try:
-                results = self.run(self.outputs, feed).values()
+                results = run(self.model(feed), "source", self.outputs, feed).values()
             except (InputError, VerificationError):
                 continue
             if not any(a.dtype.kind == "f" and np.isnan(a).any() for each in results for a in arrays_of(each)):

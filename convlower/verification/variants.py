@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from onnx import helper
 
 from convlower.graph import windows
 from convlower.graph.inference import RANDOM
-from convlower.graph.ir import Array, Graph
+from convlower.graph.ir import Graph
 from convlower.graph.signatures import QDQ
 from convlower.graph.stored import Stored, nested_graphs
 
@@ -44,15 +44,3 @@ def unrounded(model: Stored, scales: Collection[str]) -> Stored:
                 node.op_type, node.domain = "Identity", ""
                 del node.input[1:], node.attribute[:]
     return model
-
-
-def cut_open(model: Stored, given: Mapping[str, Array]) -> tuple[Stored, dict[str, Array]]:
-    """A copy that still computes the named tensors, but whose nodes read the given arrays instead; and its feed."""
-    model = model.fork()
-    stand_ins = {name: f"{name}#given" for name in given}
-    for name, array in given.items():
-        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.skeleton.graph.input.append(helper.make_tensor_value_info(stand_ins[name], kind, array.shape))
-    for node in model.skeleton.graph.node:
-        node.input[:] = [stand_ins.get(name, name) for name in node.input]
-    return model, {stand_ins[name]: array for name, array in given.items()}

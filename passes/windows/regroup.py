@@ -39,9 +39,14 @@ def regroup_windows(conv: Conv, device: Device) -> Iterator[Plan]:
     array = device.array
     if array is None or array.depthwise != "channels" or conv.group_in * conv.group_out > 1 or not device.idles(conv):
         return
-    counts = product(*(range(1, min(axis.out, array.output_lanes) + 1) for axis in conv.axes))
-    tiles = min(counts, key=lambda each: (compute_cycles(_tiled(conv, each), array), prod(each), -each[0]))
-    if prod(tiles) > 1:
+    lanes = array.depthwise_lanes or array.output_lanes
+
+    def steps(tiles: Sequence[int]) -> int:
+        return ceil_div(conv.groups * prod(tiles), lanes) * prod(map(ceil_div, conv.out_shape[2:], tiles))
+
+    counts = product(*(range(1, min(axis.out, lanes) + 1) for axis in conv.axes))
+    tiles = min((each for each in counts if prod(each) <= lanes), key=lambda each: (steps(each), prod(each), -each[0]))
+    if steps(tiles) < _WORTHWHILE * steps((1, 1)):
         yield plan(f"windows in {prod(tiles)} tiles", _in_tiles, tiles)
 
 
@@ -56,7 +61,7 @@ def promising(conv: Conv, device: Device, options: Sequence[Sequence[int]]) -> l
             1 < prod(outputs) <= _MOST_PASSES * array.output_lanes
             and prod(n for n, _ in blocks) <= 4 * _MOST_PASSES * array.input_lanes
         ):
-            estimates[blocks] = _cycles_in_blocks(regrouped(conv, blocks), array)
+            estimates[blocks] = _cycles_in_blocks(conv.blocked(blocks), array)
     bar = _WORTHWHILE * _cycles_in_blocks(conv, array)
     good = sorted((blocks for blocks in estimates if estimates[blocks] < bar), key=estimates.__getitem__)
     # Those that leave the rows alone, or fold them whole, move less data, and so may win with more computing.
@@ -71,7 +76,7 @@ def in_blocks(
     """Fold the input, run the layer on the folded form, and unfold the result."""
     blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
     padded = b.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(blockings, 2)})
-    y = (run or b.apply)(regrouped(conv, blocks), b.fold(padded, [inputs for inputs, _ in blocks], conv.groups))
+    y = (run or b.apply)(conv.blocked(blocks), b.fold(padded, [inputs for inputs, _ in blocks], conv.groups))
     return b.unfold(y, [outputs for _, outputs in blocks], conv.out_shape)
 
 
@@ -79,11 +84,6 @@ def _block(axis: Axis, outputs: int) -> tuple[int, int]:
     if outputs == 1:
         return 1, 1
     return (axis.size if outputs == axis.out else outputs * axis.stride), outputs
-
-
-def regrouped(conv: Conv, blocks: Blocks) -> Conv:
-    blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
-    return conv.rearranged([each.axis for each in blockings], [each.table for each in blockings])
 
 
 def _cycles_in_blocks(conv: Conv, array: Array) -> int:

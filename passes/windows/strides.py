@@ -21,7 +21,7 @@ from convlower.rules import Plan, Stage, plan, window_pass
 from convlower.units import Topic
 
 from .kernel import added, stacked
-from .regroup import in_blocks, regrouped
+from .regroup import in_blocks
 
 _MOST_ADDED_PHASES = 16
 _MOST_GATHERED_CHANNELS = 512
@@ -98,7 +98,7 @@ def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tenso
     )  # fmt: skip
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
         x, gather = b.read(x, axes), gather.on([axis.leaving_pads(0, 0) for axis in axes])
-    return b.apply(regrouped(conv, tuple((count, 1) for count in counts)), b.place(gather, x))
+    return b.apply(conv.blocked([(count, 1) for count in counts]), b.place(gather, x))
 
 
 def _interleaved(b: Builder, conv: Conv, x: Tensor, strides: Sequence[int]) -> Tensor:
