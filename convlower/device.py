@@ -53,6 +53,11 @@ class Device(Constraints):
         slots = compute_cycles(conv, self.array) * self.array.input_lanes * self.array.output_lanes
         return work < _BUSY_ENOUGH * slots
 
+    def gains_by_stacking(self, conv: Conv) -> bool:
+        """Whether copies of a dense layer's input, joined on channels, would fill idle lanes."""
+        thin = self.array is not None and conv.groups == 1 and conv.group_in < self.array.input_lanes
+        return thin and conv.group_in % self.target.cost.stacked_channels == 0 and self.idles(conv)
+
     def objection(self, node: Node) -> str | None:
         """Why the node's operator may not be used as it is. Windows and tensor shapes are asked apart."""
         for miss in self.op_misses(node):

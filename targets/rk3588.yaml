@@ -52,4 +52,6 @@ ops:
 # Fitted to the toolkit's own cycle estimates for 327 Conv layers: the median error is 2.5%, and the mean 12%.
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}
-cost: {reshape_moves_data: true}
+cost:
+  reshape_moves_data: true
+  stacked_channels: 8  # seen: the toolkit undoes any other Concat in front of a Conv

@@ -250,6 +250,8 @@ class Overheads(Section):
 
     fewest_nodes: Switch = False
     """Put the number of nodes before every other cost: for a vendor's compiler that is slow on large graphs."""
+    stacked_channels: Count = 1
+    """Stacking shifted copies of a thin input fills the lanes only if each has a multiple of this many channels."""
     node_cycles: Cycles = 0
     """Cycles to start any node that does work."""
     weight_copy_cycles_per_byte: Price = 0

@@ -28,7 +28,7 @@ def split_kernel(conv: Conv, device: Device) -> Iterator[Plan]:
         lengths = [_piece_lengths(conv, index, unit) for index in range(2)]
         to_add.update(product(*lengths))
         to_stack.update(product(*({1, _evened(k, max(own))} for k, own in zip(conv.kernel, lengths, strict=True))))
-    if device.idles(conv) and device.array and conv.group_in < device.array.input_lanes and conv.groups == 1:
+    if device.gains_by_stacking(conv):
         to_stack.update(product(*({1, k} for k in conv.kernel)))
     for label, build, options in (("added", added, to_add), ("stacked", stacked, to_stack)):
         for lengths_of_axes in sorted(options - {conv.kernel}, reverse=True):

@@ -42,7 +42,7 @@ def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
         pieces = [[range(first, k, q) for first in range(min(q, k))] for k, q in zip(conv.kernel, phases, strict=True)]
         if 1 < prod(map(len, pieces)) <= _MOST_ADDED_PHASES:
             yield plan(f"{name} added", added, pieces)
-        if prod(map(len, pieces)) > 1:
+        if prod(map(len, pieces)) > 1 and (device.gains_by_stacking(conv) or not device.takes(conv)):
             yield plan(f"{name} stacked", stacked, pieces, thin=True)
 
 
