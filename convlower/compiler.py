@@ -14,6 +14,7 @@ from convlower.graph.qlinear import as_qdq, match_integers
 from convlower.graph.reading import OLDEST_OPSET, modernised, read_graph
 from convlower.graph.signatures import obstacle
 from convlower.graph.stored import Stored
+from convlower.graph.surgeon import operated
 from convlower.graph.writing import write_graph
 from convlower.io_layout import record_layouts, to_source
 from convlower.legality import Constraints, Violation
@@ -25,7 +26,7 @@ from convlower.report import Report
 from convlower.report.figures import Ledger, io_changes, layer_reports
 from convlower.report.model import Status
 from convlower.result import Result
-from convlower.rules import GraphPass, OperatorPass, WindowPass, installed_passes
+from convlower.rules import GraphPass, OperatorPass, SurgeonPass, WindowPass, installed_passes
 from convlower.sparsify import measured, sparsified
 from convlower.text import printable
 from convlower.verification import verify
@@ -92,6 +93,9 @@ class Compilation:
         stamp = hashlib.sha256(f"{self._target.model_dump_json()}{self._options.optimize}".encode()).hexdigest()[:16]
         if self._source.metadata.get(STAMP_KEY) == stamp and not self._broken and not self._options.input_shapes:
             return self._source, self._audit(self._source, self._graph, Outcome(), [])
+        for each in installed_passes():
+            if isinstance(each, SurgeonPass):
+                self._graph, self._template = operated(self._graph, self._template, each.edit, self._target)
         device = self._device(self._allowed_opset())
         for each in installed_passes():
             if isinstance(each, GraphPass):

@@ -9,13 +9,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.errors import InputError
 from convlower.graph.ir import Graph, Node
 from convlower.layers import Layer
+from convlower.profile import Target
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
 
 L = TypeVar("L", bound=Layer)
 P = ParamSpec("P")
@@ -99,7 +103,14 @@ class GraphPass:
     edit: Callable[[Graph, Device], None]
 
 
-Pass = WindowPass | OperatorPass | GraphPass
+@dataclass(frozen=True)
+class SurgeonPass:
+    """Edits the source with onnx-graphsurgeon, before any other pass. A tensor whose contents change is renamed."""
+
+    edit: Callable[[gs.Graph, Target], None]
+
+
+Pass = WindowPass | OperatorPass | GraphPass | SurgeonPass
 
 
 @cache
