@@ -6,14 +6,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from math import prod
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convlower.geometry import NO_TAP, TapTable
+from convlower.graph.ir import Array
 
-Array = NDArray[Any]
 _P = ParamSpec("_P")
 
 

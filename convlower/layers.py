@@ -212,6 +212,11 @@ class Pool(Layer):
         sizes = (ceil_div(axis.padded - axis.span, axis.stride) + 1 for axis in self.axes)
         return self.ceil and not self.open_sized and self.out_shape[2:] != tuple(sizes)
 
+    @property
+    def has_empty_window(self) -> bool:
+        """Whether some window holds nothing but padding."""
+        return not all(axis.reads(output) for axis in self.axes if max(axis.pads) > 0 for output in range(axis.out))
+
     def floored(self) -> Self:
         return replace(self, axes=tuple(axis.ceiled() for axis in self.axes), ceil=False)
 

@@ -25,6 +25,8 @@ from convlower.rules import Plan, Stage, WindowPass
 T = TypeVar("T")
 Rank = tuple[int, ...]
 KEEP = Plan("kept", Builder.place)
+MAX_DEPTH = 48  # Of plans within plans.
+MAX_STEPS = 200_000  # Nodes and layers priced for one source layer, unless the node budget is larger.
 
 
 @dataclass(frozen=True)
@@ -62,21 +64,22 @@ class Planner:
             }
         }
         self._known: dict[Hashable, list[Choice] | Decline] = {}
+        self._depth = self._steps = 0
 
     def two_best(self, layer: Layer, x: Tensor) -> list[Choice]:
         """The best plan for a source layer, and the runner-up if there is one. Raises Decline if there is none."""
-        rules = [
-            rule
-            for own, rule in self._rules_from[Stage.WEIGHTS]
-            if own == Stage.WEIGHTS and isinstance(layer, rule.kind)
-        ]
-        own = [
-            plan for rule in rules if rule.any_size or not layer.open_sized for plan in rule.propose(layer, self.device)
-        ]
+        rules = (rule for at, rule in self._rules_from[Stage.WEIGHTS] if at == Stage.WEIGHTS and rule.suits(layer))
+        own = [plan for rule in rules for plan in rule.propose(layer, self.device)]
         return self._search(layer.blank(), x, Stage.FORM, None, 2, own)
 
     def best(self, layer: Layer, x: Tensor, stage: int, bound: Rank | None = None) -> Choice:
         return self._search(layer.blank(), x, stage, bound, 1)[0]
+
+    def step(self) -> None:
+        """Past the limit every further plan is declined, so the best so far wins."""
+        self._steps += 1
+        if self._steps > (most := max(MAX_STEPS, self.max_nodes)):
+            raise TooManyNodes(f"no plan for it was found in {most:,} steps")
 
     def rank(self, cost: Cost) -> Rank:
         roundings, *rest = ranking(cost, self.device.target)
@@ -88,7 +91,15 @@ class Planner:
         key = (layer, x.form, stage, keep, *own)
         found = self._known.get(key)
         if found is None or (isinstance(found, _TooDear) and (bound is None or bound > found.bound)):
-            found = self._known[key] = self._compare(layer, x, stage, bound, keep, own)
+            if self._depth == MAX_DEPTH:
+                raise Decline(f"it would take more than {MAX_DEPTH} rewrites, one within another")
+            self._depth, self._steps = self._depth + 1, self._steps if self._depth else 0
+            try:
+                found = self._compare(layer, x, stage, bound, keep, own)
+            finally:
+                self._depth -= 1
+            if not isinstance(found, Decline) or self._steps <= MAX_STEPS:
+                self._known[key] = found
         if isinstance(found, Decline):
             raise found.with_traceback(None)
         return found
@@ -123,11 +134,7 @@ class Planner:
         yield own, Stage.FORM, False
         ordinary = layer.plain and layer.batch in self.device.target.tensor.batch
         for at, rule in self._rules_from[stage]:
-            if (
-                isinstance(layer, rule.kind)
-                and (ordinary or at <= Stage.FORM)
-                and (rule.any_size or not layer.open_sized)
-            ):
+            if rule.suits(layer) and (ordinary or at <= Stage.FORM):
                 yield list(rule.propose(layer, self.device)), at + (not rule.again), rule.decisive
 
     def _why_not(self, layer: Layer, declines: Sequence[Decline]) -> Decline:
@@ -173,9 +180,11 @@ class _Sketch(_PlanBuilder):
         self._costliest: Choice | None = None
 
     def price(self, plan: Plan, layer: Layer, x: Tensor) -> Choice:
+        self.planner.step()
         result = self.settled(plan.build(self, layer, x))
-        if isinstance(result, View) and not result.at_rest and not result.factors and (usual := next(self.carriers(result.shape), None)):
-            result = View(self.value(result, usual), result.shape)  # Most readers will want it so.
+        if isinstance(result, View) and not result.at_rest and not result.factors:
+            # Most readers want it in its usual carrier.
+            result = View(self.value(result, next(self.carriers(result.shape), result.value.shape)), result.shape)
         assert result.shape == layer.out_shape, f"{plan.label} gives {result.shape} for {layer}"
         steps = () if plan is KEEP else (plan.label, *(self._costliest.steps if self._costliest else ()))
         return Choice(plan, self.stage, self._cost, result, steps)
@@ -219,6 +228,7 @@ class _Sketch(_PlanBuilder):
         return _fresh(choice.result)
 
     def _charge(self, cost: Cost) -> None:
+        self.planner.step()
         self._cost = self._cost.plus(cost)
         if self._bound is not None and self.planner.rank(self._cost) > self._bound:
             raise _TooDear(self._bound)

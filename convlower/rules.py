@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
 
 L = TypeVar("L", bound=Layer)
+K = TypeVar("K")
 P = ParamSpec("P")
 
 
@@ -70,6 +71,9 @@ class WindowPass:
     any_size: bool = False  # Its plans hold for symbolic sizes.
     decisive: bool = False  # Its plan never loses, so where that is legal no later rule is asked.
 
+    def suits(self, layer: Layer) -> bool:
+        return isinstance(layer, self.kind) and (self.any_size or not layer.open_sized)
+
     def stage_from(self, stage: int) -> int | None:
         return next((own for own in self.stages if own >= stage), None)
 
@@ -111,6 +115,10 @@ class SurgeonPass:
 
 
 Pass = WindowPass | OperatorPass | GraphPass | SurgeonPass
+
+
+def installed(kind: type[K]) -> list[K]:
+    return [each for each in installed_passes() if isinstance(each, kind)]
 
 
 @cache

@@ -15,7 +15,7 @@ from convlower.io_layout import Layout
 from convlower.legality import Violation
 from convlower.lowering import Outcome
 from convlower.packing import WeightTensor, packed_size
-from convlower.planning import Choice
+from convlower.planning import KEEP, Choice
 from convlower.profile import Target
 from convlower.report.model import Alternative, Figures, IoChange, LayerReport
 from convlower.weights import stored_weights
@@ -81,7 +81,8 @@ def layer_reports(
         if name in outcome.refusals:
             label = f"kept: {outcome.refusals[name]}"
         else:
-            label = plans[0].plan if plans else outcome.passes.get(name, "kept" if tally else "removed")
+            steps = [outcome.passes.get(name), plans[0].plan if plans and plans[0].plan != KEEP.label else None]
+            label = ", then ".join(filter(None, steps)) or (KEEP.label if tally else "removed")
         report = LayerReport(
             name=name,
             op=op,

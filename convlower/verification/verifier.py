@@ -10,7 +10,7 @@ from convlower.graph.stored import ModelLike, Stored, load_model
 from convlower.verification import variants
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, tolerance_for
 from convlower.verification.feeds import Inputs, load_feeds
-from convlower.verification.probes import Record
+from convlower.verification.probes import TENSORS_KEY, Record
 from convlower.verification.reference import Reference
 from convlower.verification.trial import Trial
 
@@ -54,6 +54,8 @@ def verify(
 
 def _judged(reference: Reference, lowered: Stored, inputs: Inputs | None, tolerance: float | None) -> Verification:
     record, wanted = Record.read(lowered), reference.inputs_for(lowered)
+    if reference.source.metadata.get(TENSORS_KEY) == lowered.metadata.get(TENSORS_KEY):
+        record = Record()  # Both were lowered from some earlier model, and the record is about that one.
     feeds = reference.noise(wanted) if inputs is None else load_feeds(inputs, wanted)[:MAX_SAMPLES]
     tolerance = tolerance_for(reference.graph(feeds[0])) if tolerance is None else tolerance
     trials = [Trial(reference, lowered, record, feed, tolerance).run() for feed in feeds]

@@ -72,6 +72,7 @@ def _in_chunks(b: Builder, layer: Layer, x: Tensor, size: int, block: int = 1) -
         piece = layer.some_groups(groups)
         return b.apply(piece.merged(min(block, len(groups))) if isinstance(piece, Conv) else piece, part)
 
+    b.reserve(layer.groups // size)
     runs = chunks(layer.groups, size)
     parts = b.split(x, 1, [range(run.start * layer.group_in, run.stop * layer.group_in) for run in runs])
     return b.concat(b.each(runs, parts, chunk), 1)

@@ -43,6 +43,7 @@ def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
         [piece for piece in own if axis.taps(piece).live_taps()] or own[:1]
         for axis, own in zip(conv.axes, pieces, strict=True)
     ]
+    b.reserve(prod(map(len, live)))
     return b.add_up(conv, ((conv.taps(taps), x) for taps in product(*live)))
 
 
@@ -52,6 +53,7 @@ def stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces, thin: bool = Fals
         [range(p.start, p.start + len(own[0]) * p.step, p.step) for p in _used(conv, i, own)]
         for i, own in enumerate(pieces)
     ]
+    b.reserve(prod(map(len, full)))
     reach = [axis.taps(range(max(piece[-1] for piece in own) + 1)) for axis, own in zip(conv.axes, full, strict=True)]
     padded = b.read(x, reach)
     windows = [

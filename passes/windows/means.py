@@ -18,7 +18,6 @@ import numpy as np
 
 from convlower.build import Builder, Tensor, View
 from convlower.device import Device
-from convlower.errors import Decline
 from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, plan, window_pass
 
@@ -35,7 +34,7 @@ def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
 
 @window_pass(Pool, Stage.FORM, again=True)
 def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
-    if pool.ceil or not pool.padded or pool.kind == "mean" or device.takes(pool):
+    if pool.ceil or not pool.padded or pool.kind == "mean" or pool.has_empty_window or device.takes(pool):
         return
     if pool.kind == "inner_mean" and not pool.quantized:
         yield plan("borders corrected", _corrected)
@@ -70,8 +69,6 @@ def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
 
 def _corrected(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     counts = [np.array([len(axis.reads(output)) for output in range(axis.out)]) for axis in pool.axes]
-    if not all(each.all() for each in counts):
-        raise Decline("one of its windows holds nothing but padding")
     factors = (prod(pool.kernel) / reduce(np.multiply.outer, counts))[None, None]
     return b.elementwise(
         "Mul", b.apply(replace(pool, kind="mean"), x), View.of(b.constant(factors, x.dtype, "border_factors"))
@@ -81,8 +78,6 @@ def _corrected(b: Builder, pool: Pool, x: Tensor) -> Tensor:
 def _by_regions(b: Builder, pool: Pool, x: Tensor, index: int) -> Tensor:
     axis, regions = pool.axes[index], []
     for taps, run in groupby(range(axis.out), key=lambda output: [tap for tap, _ in axis.reads(output)]):
-        if not taps:
-            raise Decline("one of its windows holds nothing but padding")
         outputs = list(run)
         region = axis.outputs(range(outputs[0], outputs[-1] + 1)).taps(range(taps[0], taps[-1] + 1)).tight()
         regions.append(b.apply(pool.on_axis(index, region), x))

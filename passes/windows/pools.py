@@ -13,8 +13,7 @@ from math import gcd, prod
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
-from convlower.errors import Decline
-from convlower.geometry import NO_TAP, Axis, chunks, divisors
+from convlower.geometry import Axis, chunks, divisors
 from convlower.layers import Pool
 from convlower.rules import Plan, Stage, plan, window_pass
 from convlower.units import Topic, Unit
@@ -38,7 +37,7 @@ def single_tap(pool: Pool, device: Device) -> Iterator[Plan]:
 
 @window_pass(Pool, Stage.FORM, again=True)
 def pool_depth(pool: Pool, device: Device) -> Iterator[Plan]:
-    if len(pool.axes) > 2 and not pool.ceil:
+    if len(pool.axes) > 2 and not pool.ceil and not pool.has_empty_window:
         yield plan("frames mixed, then pooled", _frame_by_frame)
         depth, *rest = pool.axes
         if not depth.pointwise and not all(axis.pointwise for axis in rest):
@@ -108,8 +107,6 @@ def _one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis],
 def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     depth, plane, outputs = pool.axes[0], pool.on(pool.axes[1:]), []
     for terms in frames(b, x, depth):
-        if terms[0][0] == NO_TAP:
-            raise Decline("one of its windows holds nothing but padding")
         share = 1 / (depth.kernel if pool.kind == "mean" else len(terms))
         exact = pool.kind == "max" or share == 1
         between = pool.finish if plane.pointwise else None if exact else b.partial(pool)

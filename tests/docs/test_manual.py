@@ -13,7 +13,7 @@ from lowering.test_onnx_cases import DISPUTED, WITH_INDICES
 from support.harness import lowered, ops
 
 import convlower
-from convlower import compiler
+from convlower import rules
 from convlower.passes import PASSES
 from convlower.rules import GraphPass, OperatorPass, WindowPass
 
@@ -65,7 +65,7 @@ def test_the_quantizing_example_runs(samples):
 
 def test_the_operator_pass_of_the_manual_works(monkeypatch):
     own = run_python("passes.md")["tanh_by_sigmoid"]
-    monkeypatch.setattr(compiler, "installed_passes", lambda: (own, *PASSES))
+    monkeypatch.setattr(rules, "installed_passes", lambda: (own, *PASSES))
     assert "Tanh" not in ops(lowered(video(activation="Tanh"), "strict.yaml", tolerance=1e-4).model)
     assert "Sigmoid" not in ops(lowered(video(activation="Tanh"), "npu", tolerance=1e-4).model)
 

@@ -9,14 +9,14 @@ from support.harness import lowered, ops
 from support.net import Net
 
 import convlower
-from convlower import compiler
+from convlower import rules
 from convlower.passes import PASSES
 from convlower.rules import SurgeonPass
 
 
 @pytest.fixture
 def install(monkeypatch):
-    return lambda edit: monkeypatch.setattr(compiler, "installed_passes", lambda: (SurgeonPass(edit), *PASSES))
+    return lambda edit: monkeypatch.setattr(rules, "installed_passes", lambda: (SurgeonPass(edit), *PASSES))
 
 
 def idle(graph, target):

@@ -65,8 +65,7 @@ def lowered(model, target, feed=None, want=None, tolerance=1e-5, twice=True, **o
     for name, expected in (want or run(model, feed)).items():
         assert_close(got[name], expected, tolerance)
     if twice:
-        options = options | {"verify": False}
-        assert convlower.compile(model, target, **options).model == result.model
+        assert convlower.compile(model, target, **options | {"verify": False}).model == result.model
         options = {key: value for key, value in options.items() if key not in ("input_shapes", "inputs")}
         assert convlower.compile(result.model, target, **options).model == result.model
     return result
