@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from convlower.build import Tensor, View
+from convlower.build import Joined, Tensor, View
 from convlower.build.tensors import inverse
 from convlower.cost import node_cost, ranking
 from convlower.errors import BudgetError, Decline, TooManyNodes
@@ -88,6 +88,8 @@ class Lowering:
             value = b.value(b.transpose(x, layout.perm), layout.shape) if layout else b.forced(x)
         except Decline as decline:
             raise Decline(f"output {source.name!r} cannot be put together: {decline}") from decline
+        if style is None and not self._device.fits(x.shape):
+            self.outcome.refusals.setdefault(b.origin, "the outputs of an If, Loop or Scan body must keep their shapes")
         if style is not None and value in inputs and value.name == source.name:
             return value
         if value.declared is not None or value.data is not None or value.producer not in b.nodes:
@@ -112,16 +114,17 @@ class Lowering:
         for value, result in zip(node.outputs, results, strict=False):
             assert value.shape is None or not is_static(value.shape) or result.shape == value.shape, node.name
             self.outcome.tensors[value] = result
-            # A result that has already taken the rounding after it is compared there.
-            if result.quant is None or value.quant is not None or not self._finish(node):
+            if self._comparable(node, value, result):
                 self.outcome.rewritten[value] = node
-                if (
-                    isinstance(result, View)
-                    and result.at_rest
-                    and (made := result.value.producer)
-                    and made.origin == node.name
-                ):
+                if isinstance(result, View) and result.at_rest and _made_for(node, result):
                     result.value.name = value.name
+
+    def _comparable(self, node: Node, value: Value, result: Tensor) -> bool:
+        """Rounded values that stand for an unrounded one are compared where the source rounds them."""
+        rounded = [view for view in result.views() if view.quant is not None]
+        if value.quant is not None or not rounded:
+            return True
+        return all(_made_for(node, view) for view in rounded) and not self._finish(node)
 
     def _keep(self, node: Node) -> None:
         b, attrs = self._b, dict(node.attrs)
@@ -147,21 +150,19 @@ class Lowering:
 
     def _rounding(self, node: Node) -> list[Tensor] | None:
         """A QuantizeLinear and DequantizeLinear pair is one step, and none at all after a layer that has taken it."""
-        if (source := rounded_from(node)) is None:
+        if (source := rounded_from(node)) is None or (quant := node.outputs[0].quant) is None:
             return None
-        x, quant = self._tensor(source), node.outputs[0].quant
+        x = self._tensor(source)
         self._b.rule = "rounded"
-        return [self._b.round(x, quant)] if x.quant == quant or not x.at_rest else None
+        if x.quant == quant:
+            return [x]
+        rewritten = not x.at_rest or any(view.value.producer and view.value.producer.rule for view in x.views())
+        return [self._b.round_early(x, quant)] if rewritten and is_static(x.shape) else None
 
     def _finish(self, node: Node) -> tuple[Finish, list[Node]] | None:
         """The activations and the rounding that follow a node, if nothing else reads what lies between."""
         value, chain = node.outputs[0], list[Node]()
-        while (
-            len(readers := self._readers[value]) == 1
-            and (reader := readers[0])
-            and reader.op in _ACTIVATIONS
-            and len(reader.inputs) == 1
-        ):
+        while len(readers := self._readers[value]) == 1 and (reader := readers[0]) and _is_activation(reader):
             value, chain = reader.outputs[0], [*chain, reader]
         grids = {grid_of(reader) if reader and reader.op == "QuantizeLinear" else None for reader in readers}
         if len(grids) != 1 or (grid := grids.pop()) is None:
@@ -206,6 +207,8 @@ class Lowering:
         before = node.operands[0]
         if before.dtype is None or (before.shape is not None and 0 in before.shape):
             raise Decline("its input is empty, or of a type that is not known")
+        if not isinstance(layer, Conv) and (before.shape is None or before.shape[1] < 0):
+            raise Decline("the number of its channels is not known")
         if before.quant is None and before.producer is not None and before.producer.op == "DequantizeLinear":
             raise Decline("activations with a scale per channel, a computed scale or a float8 type are not handled")
         layer = replace(layer, quantized=x.quant is not None)
@@ -225,21 +228,16 @@ class Lowering:
         return sorted(priced, key=lambda each: ranking(each.cost, self._device.target))
 
     def _operator(self, node: Node) -> list[Tensor] | None:
-        xs, values = [self._tensor(value) for value in node.operands], [*node.operands, *node.outputs]
-        misses = (miss for value in values for miss in self._device.tensor_misses(value))
-        objection = self._device.objection(node) or next((f"{m.limit} allows {m.allowed}" for m in misses), None)
+        """None keeps the node: it is legal, and its operands are at hand or no pass can use them as they are."""
+        xs, objection = [self._tensor(value) for value in node.operands], self._objection(node)
         if node.outputs[0].constant or (objection is None and all(x.at_rest for x in xs)):
             return None
         reason = f"there is no rewrite for {node.op}"
         for rule in self._passes:
             if node.op not in rule.ops or (node.domain and grid_of(node) is None):
                 continue
-            if any(value.dtype is None for value in values) or not (
-                rule.any_size or all(is_static(v.shape) for v in values if v.name)
-            ):
-                reason = SYMBOLIC
-                continue
             try:
+                _require_known(node, sizes=not rule.any_size)
                 return self._by_pass(rule, node, xs)
             except TooManyNodes:
                 raise
@@ -249,11 +247,31 @@ class Lowering:
             raise Decline(reason)
         return None
 
+    def _objection(self, node: Node) -> str | None:
+        misses = (miss for value in (*node.operands, *node.outputs) for miss in self._device.tensor_misses(value))
+        return self._device.objection(node) or next((f"{miss.limit} allows {miss.allowed}" for miss in misses), None)
+
     def _by_pass(self, rule: OperatorPass, node: Node, xs: list[Tensor]) -> list[Tensor]:
         self._b.rule = rule.lower.__name__.strip("_").replace("_", " ")
-        if node.op == "Concat" and (found := self._finish(node)) and not found[1]:
-            # Parts on one grid can be joined in any number of steps.
-            xs = [self._b.round(x, found[0].quant) for x in xs]
+        if None in self._readers[node.outputs[0]]:
+            # The parts of an output have to be joined, and here that can still be done in integers.
+            xs = [self._b.plain(x) if isinstance(x, Joined) and x.quant else x for x in xs]
         results = rule.lower(self._b, node, xs)
         self.outcome.passes[node.name] = self._b.rule
         return list(results) if isinstance(results, Sequence) else [results]
+
+
+def _is_activation(node: Node) -> bool:
+    return node.op in _ACTIVATIONS and len(node.inputs) == 1
+
+
+def _require_known(node: Node, sizes: bool) -> None:
+    for value in filter(lambda each: each.name, (*node.operands, *node.outputs)):
+        if value.dtype is None:
+            raise Decline(f"the type of {value.name!r} is not known")
+        if sizes and not is_static(value.shape):
+            raise Decline(f"{value.name!r} is empty" if 0 in (value.shape or ()) else SYMBOLIC)
+
+
+def _made_for(node: Node, view: View) -> bool:
+    return view.value.producer is not None and view.value.producer.origin == node.name

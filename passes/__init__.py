@@ -2,7 +2,18 @@
 
 from convlower.rules import Pass
 
-from .operators import elementwise, expansions, norms, reductions, resize, shapes
+from .operators import (
+    elementwise,
+    expansions,
+    indexing,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+    simplify,
+)
 from .pruning import channels as idle_channels
 from .pruning import gaps
 from .windows import (
@@ -22,8 +33,8 @@ from .windows import (
 )
 
 _MODULES = (
-    *(idle_channels, gaps),
+    *(simplify, idle_channels, gaps),
     *(axes, depth, transposed, means, pools, regroup, strides, kernel, fit, borders, groups, channels, strips),
-    *(elementwise, expansions, shapes, reductions, norms, resize),
+    *(elementwise, expansions, shapes, indexing, reductions, products, recurrent, norms, resize),
 )
 PASSES = tuple(dict.fromkeys(each for module in _MODULES for each in vars(module).values() if isinstance(each, Pass)))

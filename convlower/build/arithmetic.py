@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from functools import cache
 from math import prod
 from typing import Any
 
 from convlower.build.carriers import labels_in
+from convlower.build.copies import Copies
 from convlower.build.layouts import Storage
-from convlower.build.moves import Moves
 from convlower.build.tensors import Joined, Tensor, View, inverse, resized
 from convlower.errors import Decline
 from convlower.geometry import chunks
 from convlower.graph.ir import UNKNOWN, DType, Quant, Shape, Value, is_static
 
+_MOVES = ("Concat", "DepthToSpace", "Expand", "Pad", "Reshape", "Slice", "SpaceToDepth", "Tile", "Transpose")
 
-class Arithmetic(Moves):
+
+class Arithmetic(Copies):
     def elementwise(self, op: str, *operands: Tensor | float, dtype: DType | None = None, **attrs: Any) -> Tensor:
         """An operator with NumPy's broadcasting. A number takes the type of the first tensor."""
         like = next(x for x in operands if isinstance(x, View | Joined))
@@ -28,6 +32,20 @@ class Arithmetic(Moves):
             return x
         return self.zipped([x], lambda values, _: self.round_value(values[0], quant))
 
+    def round_early(self, x: Tensor, quant: Quant) -> Tensor:
+        """`round`, but before the moves that rewrites made `x` with, so that those run in integers too."""
+        if isinstance(x, Joined):
+            return replace(x, parts=tuple(self.round_early(part, quant) for part in x.parts))
+
+        @cache
+        def rounded(value: Value) -> Value:
+            node = value.producer
+            if node is None or not node.rule or node.op not in _MOVES:
+                return self.round_value(value, quant)
+            return self.move(node.op, list(map(rounded, node.operands)), value.shape or (), **node.attrs)
+
+        return replace(x, value=rounded(x.value))
+
     def zipped(self, xs: Sequence[Tensor], compute: Callable[[list[Value], Shape], Value]) -> Tensor:
         """Call `compute` on values that line up as `xs` do, with the shape that they broadcast to."""
         rank = max(len(x.shape) for x in xs)
@@ -38,9 +56,12 @@ class Arithmetic(Moves):
             result.shape = shape if all(view.value.shape is not None for x in xs for view in x.views()) else None
             return View.of(result)
         xs = [x if _is_scalar(x) else self.reshape(x, own) for x, own in zip(xs, shapes, strict=True)]
-        if joined := next((x for x in xs if isinstance(x, Joined)), None):
+        large = [x for x in xs if x.shape == shape and not (isinstance(x, View) and x.value.constant)]
+        if joined := _cut_to_follow(xs, large):
             return self._zipped_in_runs(xs, joined.axis, joined.runs, compute)
-        full = [x for x in xs if isinstance(x, View) and x.shape == shape and not x.value.constant]
+        if any(isinstance(x, Joined) for x in xs):
+            return self.zipped([self.plain(x) if isinstance(x, Joined) else x for x in xs], compute)
+        full = [x for x in large if isinstance(x, View)]
         if full and not (self._direct(shape) and any(not x.factors for x in full)) and (storage := Storage.of(full[0])):
             stored = [x if _is_scalar(x) else self.as_stored(x, storage) for x in xs]
             return self.restored(self.zipped(stored, compute), storage)
@@ -58,7 +79,7 @@ class Arithmetic(Moves):
     def across(self, x: Tensor, axes: Collection[int], compute: Callable[[Value, Shape], Value], whole: bool) -> Tensor:
         """Call `compute` on a value and those of its axes that hold `axes`. It keeps them, or reduces them to 1.
 
-        With `whole`, there is one axis, and it stays one axis of the value.
+        With `whole`, there is one axis, which stays one axis of the value and may take any size.
         """
         if isinstance(x, Joined) and x.axis not in axes:
             return self.concat([self.across(part, axes, compute, whole) for part in x.parts], x.axis)
@@ -74,6 +95,8 @@ class Arithmetic(Moves):
             gathered = self.plain(self.transpose(view, order))
             return self.transpose(self.across(gathered, range(rank - len(axes), rank), compute, whole), inverse(order))
         result = compute(self.value(view, found[0]), found[1])
+        if whole:
+            return View(result, resized(x.shape, min(axes), (result.shape or ())[found[1][0]]))
         reduced = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         return View(result, x.shape if result.size == prod(x.shape) else reduced)
 
@@ -87,6 +110,20 @@ class Arithmetic(Moves):
         if not is_static(x.shape):
             return View.of(compute(self.value(x), tuple(axes)))
         return self.across(x, axes, compute, whole=False)
+
+    def per_row(self, x: Tensor, compute: Callable[[Value, Shape], Value]) -> Tensor:
+        """Call `compute` on values, and their shapes, whose last axis is `x`'s. It may change that axis's size."""
+        *leading, length = x.shape
+        if isinstance(x, Joined) and x.axis < len(leading):
+            return self.concat([self.per_row(part, compute) for part in x.parts], x.axis)
+        storage = Storage.of(x)
+        if storage and not self._direct(x.shape) and storage.position(len(leading)) == len(storage.order) - 1:
+            return self.restored(self.per_row(self.as_stored(x, storage), compute), storage)
+        view = self.plain(x)
+        fitting = (each for each in self.carriers(x.shape, view.value.shape) if each[-1:] == (length,))
+        rows = next(fitting, (prod(leading), length))
+        result = compute(self.value(view, rows), rows)
+        return View(result, (*leading, result.size // prod(leading)))
 
     def per_position(self, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """Call `compute` on 4-D tensors that have `x`'s channels, and its positions in the order they are stored."""
@@ -138,6 +175,19 @@ class Arithmetic(Moves):
                 if own := own or [axis for axis, label in enumerate(found) if label is None][-1:]:
                     return carrier, tuple(own)
         return None
+
+
+def _cut_to_follow(operands: Sequence[Tensor], large: Sequence[Tensor]) -> Joined | None:
+    """The operand whose parts to work on. Large ones are cut to match samples or frames, but no other pieces."""
+    joined = sorted((x for x in operands if isinstance(x, Joined)), key=lambda x: len(x.parts))
+    for x in joined:
+        frames = len(x.parts) == x.shape[x.axis] and sum(size > 1 for size in x.shape) > 3
+        if x.axis == 0 or frames:
+            return x
+    for x in joined:
+        if all(isinstance(other, Joined) and (other.axis, other.runs) == (x.axis, x.runs) for other in large):
+            return x
+    return None
 
 
 def _is_scalar(x: Tensor) -> bool:

@@ -34,10 +34,6 @@ class Builder(Arithmetic):
     def note_copies(self, weights: int) -> None:
         """A plan that stores some weights twice says how many, since each copy must be brought to the device."""
 
-    def reserve(self, nodes: int) -> None:
-        """Raises TooManyNodes at once if that many more would pass the budget."""
-        raise NotImplementedError
-
     def each(self, items: Sequence[T], parts: Sequence[Tensor], build: Callable[[T, Tensor], Tensor]) -> list[Tensor]:
         """`map(build, items, parts)`, where parts of one shape cost the same, so that one of each is priced."""
         return list(map(build, items, parts))

@@ -43,6 +43,10 @@ class Emitter:
     def record(self, node: Node) -> None:
         self.nodes.append(node)
 
+    def reserve(self, nodes: int) -> None:
+        """Raises TooManyNodes at once if that many more would pass the budget."""
+        raise NotImplementedError
+
     def constant(self, data: Any, dtype: DType | None = None, name: str = "constant") -> Value:
         return self.constants.share(name, np.asarray(data, dtype))
 

@@ -97,11 +97,10 @@ class Moves(Layouts):
             return self.join_now([self.join_now(each, axis) if each[1:] else each[0] for each in batches], axis)
         views = [self.plain(part) for part in parts]
         first, total = views[0], sum(part.shape[axis] for part in parts)
-        shape, stored = resized(first.shape, axis, total), first.value.shape or ()
-        grown = None
-        if (at := axis_in(stored, first.shape, axis, whole=False)) is not None:
-            grown = resized(stored, at, stored[at] // first.shape[axis] * total)
-        if (found := self._carrier(shape, axis, grown, whole=False, allowed=limits.axis)) is None:
+        shape = resized(first.shape, axis, total)
+        if len(arrays := [v.value.data.reshape(v.shape) for v in views if v.value.data is not None]) == len(views):
+            return View(self.constant(np.concatenate(arrays, axis).ravel(), name=first.value.name), shape)
+        if (found := self._carrier(shape, axis, _grown(first, axis, total), whole=False, allowed=limits.axis)) is None:
             return self._join_on_another_axis(views, axis, shape, limits.axis)
         carrier, at = found
         values = [self.value(view, resized(carrier, at, carrier[at] // total * view.shape[axis])) for view in views]
@@ -224,10 +223,13 @@ class Moves(Layouts):
         if isinstance(x, Joined) and x.axis not in pads:
             return self.concat([self._grow(part, pads, mode, fill) for part in x.parts], x.axis)
         allowed = self._pad_axes(mode)
-        if self._direct(x.shape) and all(axis in allowed for axis in pads):
+        shape = tuple(size + sum(pads.get(axis, ())) for axis, size in enumerate(x.shape))
+        if self._direct(x.shape) and self._direct(shape) and all(axis in allowed for axis in pads):
             return View.of(self._pad(self.value(x), pads, mode, fill))
         if self.open_sized:
             raise Decline(f"the target has no such {mode} Pad")
+        if y := self._pad_maps(x, pads, mode, fill):
+            return y
         (axis, sides), *others = pads.items()
         if not self._direct(x.shape) and (storage := Storage.of(x)) and (at := storage.position(axis)) is not None:
             y = self.restored(self._grow(self.as_stored(x, storage), {at: sides}, mode, fill), storage)
@@ -240,11 +242,26 @@ class Moves(Layouts):
         exists = mode != "wrap" or self.device.settings.opset >= 19
         return limits.axis if limits and exists and mode in (limits.modes or [mode]) else Limit(())
 
+    def _pad_maps(self, x: Tensor, pads: Mapping[int, tuple[int, int]], mode: str, fill: float) -> Tensor | None:
+        """Rows and columns take one Pad together, with all other axes as channels."""
+        rows = len(x.shape) - 2
+        if isinstance(x, Joined) or x.factors or rows not in pads or rows + 1 not in pads:
+            return None
+        maps = (1, prod(x.shape[:rows]), *x.shape[rows:])
+        sizes = tuple(x.shape[axis] + sum(pads[axis]) for axis in (rows, rows + 1))
+        if not all(axis in self._pad_axes(mode) for axis in (2, 3)) or not self.device.fits(maps[:2] + sizes):
+            return None
+        value = self._pad(self.value(x, maps), {2: pads[rows], 3: pads[rows + 1]}, mode, fill)
+        others = {axis: sides for axis, sides in pads.items() if axis < rows}
+        return self._grow(View(value, x.shape[:rows] + sizes), others, mode, fill)
+
     def _pad_in_carrier(self, x: Tensor, axis: int, sides: tuple[int, int], mode: str, fill: float) -> Tensor | None:
         if isinstance(x, Joined) or self._direct(x.shape):
             return None
         shape = resized(x.shape, axis, x.shape[axis] + sum(sides))
-        if (found := self._carrier(shape, axis, None, mode != "constant", self._pad_axes(mode))) is None:
+        if (
+            found := self._carrier(shape, axis, _grown(x, axis, shape[axis]), mode != "constant", self._pad_axes(mode))
+        ) is None:
             return None
         carrier, at = found
         unit = carrier[at] // shape[axis]
@@ -262,6 +279,13 @@ class Moves(Layouts):
         shape = tuple(size + sum(side) for size, side in zip(value.shape or (), sides, strict=True))
         attrs = {"pads": tuple(side[end] for end in (0, 1) for side in sides), "mode": mode}
         return self.move("Pad", [value], shape, **attrs, **({"value": fill} if fill else {}))
+
+
+def _grown(x: View, axis: int, size: int) -> Shape | None:
+    """The shape that the value would have if the tensor's axis had that size."""
+    stored = x.value.shape or ()
+    at = axis_in(stored, x.shape, axis, whole=False)
+    return None if at is None else resized(stored, at, stored[at] // x.shape[axis] * size)
 
 
 def _within(run: range, place: range) -> range:

@@ -55,8 +55,8 @@ def layer_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if any(np.prod(each.shape) != rows.shape[-1] or each.shape[-1:] != x.shape[-1:] for each in affine):
         raise Decline("its scale is broadcast")
     operands = [b.value(each, rows.shape[-1:]) for each in affine]
-    carrier = next((each for each in b.carriers(rows.shape) if each[-1] == rows.shape[-1]), rows.shape)
-    return View(b.emit(node.op, [b.value(rows, carrier), *operands], carrier, **node.attrs | {"axis": -1}), x.shape)
+    attrs = node.attrs | {"axis": -1}
+    return b.reshape(b.per_row(rows, lambda value, shape: b.emit(node.op, [value, *operands], shape, **attrs)), x.shape)
 
 
 @operator_pass("LayerNormalization", "RMSNormalization", any_size=True)

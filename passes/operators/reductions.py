@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from math import prod
+from functools import partial
 
-from convlower.build import Builder, Joined, Tensor, View
+from convlower.build import Builder, Tensor, View
 from convlower.build.tensors import inverse, resized
 from convlower.errors import Decline
 from convlower.graph.ir import Node, Shape, Value
 from convlower.graph.signatures import REDUCTIONS, SOFTMAXES
 from convlower.rules import operator_pass
 
-from .shapes import all_known, known, out_shape, tiled
+from .shapes import all_known, known, out_shape
 
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
@@ -44,21 +44,13 @@ def softmax(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     (x,), axis = xs, node.attrs["axis"] % len(xs[0].shape)
     if "flatten" in node.attrs:
         x = b.reshape(x, (*x.shape[:axis], -1))
-    order = list(range(len(x.shape)))
-    if b.device.settings.opset < 13:
-        order.append(order.pop(axis))
-
-    def compute(value: Value, axes: Shape) -> Value:
-        return b.emit(node.op, [value], value.shape or (), axis=axes[0])
-
-    moved = b.transpose(x, order)
-    y = b.across(
-        moved if order == sorted(order) and not isinstance(x, View) else b.plain(moved),
-        [order.index(axis)],
-        compute,
-        whole=True,
-    )
-    return b.reshape(b.transpose(y, inverse(order)), out_shape(node))
+    if b.device.settings.opset >= 13:
+        y = b.across(x, [axis], lambda value, at: b.emit(node.op, [value], value.shape or (), axis=at[0]), whole=True)
+    else:
+        order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
+        y = b.per_row(b.transpose(x, order), lambda rows, shape: b.emit(node.op, [rows], shape, axis=len(shape) - 1))
+        y = b.transpose(y, inverse(order))
+    return b.reshape(y, out_shape(node))
 
 
 @operator_pass("ArgMax", "ArgMin", "LpNormalization", "CumSum")
@@ -76,31 +68,14 @@ def along_one_axis(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return b.reshape(b.across(xs[0], [axis % len(xs[0].shape)], compute, whole=True), out_shape(node))
 
 
-@operator_pass("MatMul")
-def matmul(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """Leading axes merge: into rows where the right side is one matrix, and otherwise into one batch axis."""
-    left, right = (
-        b.reshape(x, shape) if len(x.shape) == 1 else x for x, shape in zip(xs, [(1, -1), (-1, 1)], strict=True)
-    )
-    inner, columns = right.shape[-2:]
-    if prod(right.shape[:-2]) == 1:
-        weights = b.value(right, (inner, columns))
+@operator_pass("TopK")
+def top_k(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
+    axis, k = node.attrs.get("axis", -1) % len(xs[0].shape), b.constant(known(node, 1), name="k")
 
-        def product(x: Tensor) -> Tensor:
-            if isinstance(x, Joined) and x.axis < len(x.shape) - 1:
-                return b.concat(list(map(product, x.parts)), x.axis)
-            rows = next((each for each in b.carriers(x.shape) if each[-1] == inner), (prod(x.shape[:-1]), inner))
-            y = b.emit("MatMul", [b.value(x, rows), weights], (*rows[:-1], columns))
-            return View(y, (*x.shape[:-1], columns))
+    def output(index: int, value: Value, axes: Shape) -> Value:
+        shape = resized(value.shape or (), axes[0], out_shape(node)[axis])
+        results = b.emit_many(node.op, [value, k], [shape, shape], None, node.attrs | {"axis": axes[0]})
+        results[index].dtype = node.outputs[index].dtype
+        return results[index]
 
-        return b.reshape(product(left), out_shape(node))
-    rank = max(len(left.shape), len(right.shape))
-    leading = [(1,) * (rank - len(x.shape)) + x.shape[:-2] for x in (left, right)]
-    batch = tuple(map(max, *leading))
-    operands = [
-        b.value(x, (1, 1, *x.shape[-2:]))
-        if prod(own) == 1
-        else b.value(tiled(b, x, batch + x.shape[-2:]), (1, prod(batch), *x.shape[-2:]))
-        for x, own in zip((left, right), leading, strict=True)
-    ]
-    return View(b.emit("MatMul", operands, (1, prod(batch), left.shape[-2], columns)), out_shape(node))
+    return [b.across(xs[0], [axis], partial(output, index), whole=True) for index in range(2)]

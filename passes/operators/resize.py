@@ -41,8 +41,13 @@ def resize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     nearest = attrs.get("mode", "nearest") == "nearest"
     for axes in steps:
         step = _Step(b, attrs, axes, shape, scales)
-        y = step.picked(x) if nearest and isinstance(x, Joined) and axes == [x.axis] else step.applied(x)
-        x = b.round(y, x.quant) if nearest else y if axes is steps[-1] else b.rounded_between(y, x.quant)
+        if nearest:
+            picks_frames = isinstance(x, Joined) and axes == [x.axis]
+            x = b.round(step.picked(x) if picks_frames else step.applied(x), x.quant)
+        elif axes is steps[-1]:
+            x = step.applied(x)
+        else:
+            x = b.rounded_between(step.applied(x), x.quant)
     return x
 
 
@@ -64,10 +69,11 @@ class _Step:
         attrs = self._attrs | self._extent(after, {axis - rows + 2: axis for axis in self._axes})
         return View(b.emit("Resize", [b.value(x, before)], after, **attrs), result)
 
-    def picked(self, x: Joined) -> Tensor:
+    def picked(self, x: Tensor) -> Tensor:
         """Nearest frames are the frames themselves. Resizing their numbers tells which."""
-        numbers = np.arange(x.shape[x.axis], dtype=np.float32).reshape(1, 1, -1, 1)
-        ((name, extent),) = self._extent((1, 1, self._goal[x.axis], 1), {2: x.axis}).items()
+        (axis,) = self._axes
+        numbers = np.arange(x.shape[axis], dtype=np.float32).reshape(1, 1, -1, 1)
+        ((name, extent),) = self._extent((1, 1, self._goal[axis], 1), {2: axis}).items()
         inputs = ["numbers", "none", "scales"] if name == "scales" else ["numbers", "none", "none", "sizes"]
         graph = helper.make_graph([helper.make_node("Resize", inputs, ["picks"], **self._attrs)], "picks", [], [])
         model = Stored(
@@ -80,7 +86,7 @@ class _Step:
             picks = Session(model, ["picks"], threads=1).run({})["picks"]
         except RunError as error:
             raise Decline(f"onnxruntime cannot run it: {error}") from error
-        return self._b.take(x, x.axis, picks.astype(int).ravel().tolist())
+        return self._b.take(x, axis, picks.astype(int).ravel().tolist())
 
     def _extent(self, shape: Shape, source_axes: dict[int, int]) -> dict[str, Any]:
         """Scales if the source gave scales: they need not be the ratio of the sizes, and coordinates come from them."""

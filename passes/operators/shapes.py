@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from math import prod
-
 import numpy as np
 
-from convlower.build import Builder, Tensor, View
-from convlower.build.tensors import resized
+from convlower.build import Builder, Tensor
 from convlower.errors import Decline
 from convlower.graph.ir import Array, Node, Shape
 from convlower.rules import operator_pass
@@ -86,36 +83,4 @@ def pad(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass("Tile", "Expand")
 def tile(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    return tiled(b, xs[0], out_shape(node))
-
-
-def tiled(b: Builder, x: Tensor, shape: Shape) -> Tensor:
-    """Copies of `x` side by side, up to `shape`. Several steps keep the Concats narrow."""
-    x = b.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-    for axis in reversed(range(len(shape))):
-        while (copies := shape[axis] // x.shape[axis]) > 1:
-            x = b.concat([x] * next(n for n in (*range(8, 1, -1), copies) if copies % n == 0), axis)
-    return x
-
-
-@operator_pass("Gather")
-def gather(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    x, indices = xs
-    axis, count = node.attrs.get("axis", 0) % len(x.shape), prod(indices.shape)
-    if count == 1 and node.operands[1].data is not None:
-        return b.reshape(b.take(x, axis, [int(known(node, 1).item()) % x.shape[axis]]), out_shape(node))
-    rows = (prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]))
-    taken = b.emit("Gather", [b.value(x, rows), b.value(indices, (count,))], resized(rows, 1, count), axis=1)
-    return View(b.round_value(taken, x.quant), out_shape(node))
-
-
-@operator_pass("ScatterND")
-def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """As exporters write `volume[..., i, :, i:] = features`. The indexed axes become one."""
-    x, _, updates = xs
-    indices = known(node, 1)
-    indexed = x.shape[: indices.shape[-1]]
-    places = np.atleast_1d(np.ravel_multi_index(tuple(indices.reshape(-1, len(indexed)).T), indexed, mode="wrap"))
-    rows = (prod(indexed), prod(x.shape[len(indexed) :]))
-    operands = [b.value(x, rows), b.constant(places[:, None], name="places"), b.value(updates, (len(places), rows[1]))]
-    return View(b.emit("ScatterND", operands, rows, **node.attrs), x.shape)
+    return b.tile(xs[0], out_shape(node), node.op)

@@ -65,7 +65,18 @@ OPERATORS = {
     "tile": lambda net, x: net.Tile(x, ints([1, 2, 3, 1, 2])),
     "expand": lambda net, x: net.Expand(net.ReduceMax(x, axes=[2, 4]), ints([2, 1, 1, 11, 1, 3])),
     "gather": lambda net, x: net.Gather(x, ints([[2, 0], [-1, 1]]), axis=3),
+    "scattered gather": lambda net, x: net.Gather(x, net.rng.integers(W, size=30), axis=4),
     "cost volume": cost_volume,
+    "scatter to two corners": lambda net, x: net.ScatterND(x, ints([[0, 0, 0], [0, 2, 1]]), net.weights(2, H, W)),
+    "scatter to a frame": lambda net, x: net.ScatterElements(
+        x, np.full((1, C, 1, H, 2), -2), net.weights(1, C, 1, H, 2), axis=2
+    ),
+    "gather the maxima": lambda net, x: net.GatherElements(x, net.ArgMax(x, axis=3), axis=3),
+    "scatter to the maxima": lambda net, x: net.ScatterElements(
+        x, net.ArgMax(x, axis=2), net.ReduceMin(x, axes=[2]), axis=2
+    ),
+    "top values": lambda net, x: net.TopK(x, ints([2]), axis=1, outputs=2)[0],
+    "top indices": lambda net, x: net.TopK(x, ints([2]), axis=2, outputs=2)[1],
     "cumulative sum": lambda net, x: net.CumSum(x, ints(2), reverse=1),
     "argmax": lambda net, x: net.ArgMax(x, axis=1, keepdims=0),
     "sum of all": lambda net, x: net.ReduceSum(net.Abs(x), keepdims=0),

@@ -1,0 +1,130 @@
+"""Matrix products and Einsum. Axes that play the same part merge into one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from string import ascii_letters
+from typing import NamedTuple
+
+from convlower.build import Builder, Tensor, View
+from convlower.errors import Decline
+from convlower.graph.ir import Node, Shape, Value
+from convlower.rules import operator_pass
+
+from .shapes import out_shape
+
+
+class _Term(NamedTuple):
+    """An operand of an Einsum, with a label for each axis. Axes of size 1 are left out, so none is broadcast."""
+
+    x: Tensor
+    labels: str
+
+
+@operator_pass("MatMul")
+def matmul(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Leading axes merge: into rows where the right side is one matrix, and otherwise into one batch axis."""
+    left, right = (
+        b.reshape(x, shape) if len(x.shape) == 1 else x for x, shape in zip(xs, [(1, -1), (-1, 1)], strict=True)
+    )
+    inner, columns = right.shape[-2:]
+    if prod(right.shape[:-2]) == 1:
+        weights = b.value(right, (inner, columns))
+
+        def product(rows: Value, shape: Shape) -> Value:
+            return b.emit("MatMul", [rows, weights], (*shape[:-1], columns))
+
+        return b.reshape(b.per_row(left, product), out_shape(node))
+    rank = max(len(left.shape), len(right.shape))
+    leading = [(1,) * (rank - len(x.shape)) + x.shape[:-2] for x in (left, right)]
+    batch = tuple(map(max, *leading))
+    operands = [
+        b.value(x, (1, 1, *x.shape[-2:]))
+        if prod(own) == 1
+        else b.value(b.tile(x, batch + x.shape[-2:]), (1, prod(batch), *x.shape[-2:]))
+        for x, own in zip((left, right), leading, strict=True)
+    ]
+    return View(b.emit("MatMul", operands, (1, prod(batch), left.shape[-2], columns)), out_shape(node))
+
+
+@operator_pass("Einsum")
+def einsum(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Two operands at a time, each product keeping the labels that something later needs."""
+    (total, *terms), result = _parsed(b, node, xs)
+    for index, term in enumerate(terms):
+        needed = result + "".join(later.labels for later in terms[index + 1 :])
+        total = _product(b, _summed(b, total, needed + term.labels), _summed(b, term, needed + total.labels), needed)
+    return b.reshape(_arranged(b, _summed(b, total, result), result), out_shape(node))
+
+
+@operator_pass("Einsum")
+def einsum_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """The definition: a broadcast product, and a sum."""
+    terms, result = _parsed(b, node, xs)
+    labels = "".join(dict.fromkeys(result + "".join(term.labels for term in terms)))
+    product = reduce(lambda x, y: b.elementwise("Mul", x, y), (_arranged(b, term, labels) for term in terms))
+    return b.reshape(_summed(b, _Term(product, labels), result).x, out_shape(node))
+
+
+def _parsed(b: Builder, node: Node, xs: Sequence[Tensor]) -> tuple[list[_Term], str]:
+    """The operands, and the labels of the result."""
+    equation = node.attrs["equation"].replace(" ", "")
+    given, arrow, result = equation.partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in given if label.isalpha() and given.count(label) == 1))
+    spare = "".join(label for label in ascii_letters if label not in equation)
+
+    def wide(labels: str, shape: Shape) -> str:
+        unnamed = len(shape) - len(labels.replace("...", ""))
+        named = labels.replace("...", spare[:unnamed][::-1])
+        return "".join(label for label, size in zip(named, shape, strict=True) if size > 1)
+
+    terms = [
+        _Term(b.reshape(x, [size for size in x.shape if size > 1]), wide(labels, x.shape))
+        for x, labels in zip(xs, given.split(","), strict=True)
+    ]
+    if any(len(set(term.labels)) < len(term.labels) for term in terms):
+        raise Decline("an Einsum that takes a diagonal is not handled")
+    return terms, wide(result, out_shape(node))
+
+
+def _arranged(b: Builder, term: _Term, labels: str) -> Tensor:
+    """With an axis for each of `labels`: of size 1 where the term has none."""
+    x, own = term
+    moved = b.transpose(x, [own.index(label) for label in labels if label in own])
+    return b.reshape(moved, [x.shape[own.index(label)] if label in own else 1 for label in labels])
+
+
+def _summed(b: Builder, term: _Term, needed: str) -> _Term:
+    axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
+    if not axes:
+        return term
+    shape = [size for axis, size in enumerate(term.x.shape) if axis not in axes]
+    labels = "".join(label for label in term.labels if label in needed)
+    return _Term(b.reshape(b.reduce("ReduceSum", term.x, axes), shape), labels)
+
+
+def _product(b: Builder, left: _Term, right: _Term, needed: str) -> _Term:
+    sizes = {label: size for x, labels in (left, right) for label, size in zip(labels, x.shape, strict=True)}
+    shared = [label for label in left.labels if label in right.labels]
+    groups = {
+        "b": "".join(label for label in shared if label in needed),
+        "k": "".join(label for label in shared if label not in needed),
+        "m": "".join(label for label in left.labels if label not in shared),
+        "n": "".join(label for label in right.labels if label not in shared),
+    }
+
+    def merged(names: str) -> tuple[str, Shape]:
+        return "".join(groups[name] for name in names), (1, *(prod(map(sizes.__getitem__, groups[n])) for n in names))
+
+    def operand(term: _Term, names: str) -> tuple[str, Value]:
+        # Groups stay in the term's own order, which spares a Transpose.
+        names = "".join(sorted(names, key=lambda name: term.labels.find(groups[name][:1])))
+        labels, shape = merged(names)
+        return names, b.value(_arranged(b, term, labels), shape)
+
+    (first, x), (second, y), (labels, shape) = operand(left, "bmk"), operand(right, "bkn"), merged("bmn")
+    value = b.emit("Einsum", [x, y], shape, equation=f"a{first},a{second}->abmn")
+    return _Term(View(value, tuple(sizes[label] for label in labels)), labels)
