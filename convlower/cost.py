@@ -75,7 +75,7 @@ def compute_cycles(conv: Conv, array: Array, nonzero: ir.Array | None = None) ->
 
 def node_cost(node: Node, target: Target) -> Cost:
     """A tensor of symbolic size counts as empty."""
-    if node.op in _FREE or (node.op in RESHAPES and not target.cost.reshape_moves_data):
+    if node.op in _FREE or (node.op in RESHAPES and not (target.cost.reshape_moves_data and _repacks(node))):
         return Cost(nodes=1)
     layer = windows.describe(node) if windows.weight_of(node) else None
     if isinstance(layer, Conv):
@@ -125,6 +125,11 @@ def peak_memory(graph: Graph, target: Target) -> dict[Node, int]:
         peaks[node] = live * target.memory.element_bytes
         live -= freed[index]
     return peaks
+
+
+def _repacks(reshape: Node) -> bool:
+    """Packed channels stay where they are unless the batch or the channels change."""
+    return (reshape.operands[0].shape or ())[:2] != (reshape.outputs[0].shape or ())[:2]
 
 
 def _conv_cost(node: Node, conv: Conv, target: Target) -> Cost:

@@ -25,6 +25,7 @@ from convlower.rules import Plan, Stage, WindowPass
 T = TypeVar("T")
 Rank = tuple[int, ...]
 KEEP = Plan("kept", Builder.place)
+_OVERRIDING = 1 << 64
 MAX_DEPTH = 48  # Of plans within plans.
 MAX_STEPS = 200_000  # Nodes and layers priced for one source layer, unless the node budget is larger.
 
@@ -51,7 +52,8 @@ class Planner:
     """`frugal` puts node count before cost, for a model that would otherwise pass the node budget."""
 
     def __init__(self, device: Device, passes: Sequence[WindowPass], max_nodes: int, frugal: bool = False) -> None:
-        self.device, self.max_nodes, self._frugal = device, max_nodes, frugal or device.target.cost.fewest_nodes
+        self.device, self.max_nodes = device, max_nodes
+        self._node_penalty = _OVERRIDING if frugal else device.target.cost.node_penalty
         self._rules_from = {
             stage: sorted(
                 ((own, rule) for rule in passes if (own := rule.stage_from(stage)) is not None),
@@ -82,8 +84,8 @@ class Planner:
             raise TooManyNodes(f"no plan for it was found in {most:,} steps")
 
     def rank(self, cost: Cost) -> Rank:
-        roundings, *rest = ranking(cost, self.device.target)
-        return (roundings, cost.nodes if self._frugal else 0, *rest)
+        roundings, work, *rest = ranking(cost, self.device.target)
+        return (roundings, work + cost.nodes * self._node_penalty, *rest)
 
     def _search(
         self, layer: Layer, x: Tensor, stage: int, bound: Rank | None, keep: int, own: Sequence[Plan] = ()
@@ -185,6 +187,8 @@ class _Sketch(_PlanBuilder):
         if isinstance(result, View) and not result.at_rest and not result.factors:
             # Most readers want it in its usual carrier.
             result = View(self.value(result, next(self.carriers(result.shape), result.value.shape)), result.shape)
+        if isinstance(result, Joined):
+            self._charge(Cost(nodes=len(result.parts) - 1))  # The activation after it will be a node for each part.
         assert result.shape == layer.out_shape, f"{plan.label} gives {result.shape} for {layer}"
         steps = () if plan is KEEP else (plan.label, *(self._costliest.steps if self._costliest else ()))
         return Choice(plan, self.stage, self._cost, result, steps)

@@ -18,7 +18,9 @@ conv_transpose: true
 pool:
   dilation: [1]  # unknown; a safe choice
 
-cost: {fewest_nodes: true}  # nncase takes 0.6 s or more for each Conv, and longer the more there are
+# nncase takes 0.6 s or more for each Conv, and longer the more there are. The figure is chosen, not measured:
+# it puts the size of the graph before nearly everything else.
+cost: {node_penalty: 1000000000}
 
 # Linear Resize is accepted, but was inaccurate in nncase's simulator.
 ops:

@@ -248,8 +248,11 @@ class Array(Section):
 class Overheads(Section):
     """Costs beyond arithmetic and traffic. They steer the choice among legal rewrites, and forbid none."""
 
-    fewest_nodes: Switch = False
-    """Put the number of nodes before every other cost: for a vendor's compiler that is slow on large graphs."""
+    node_penalty: Cycles = 0
+    """The work that is worth doing to save a node, where the vendor's compiler is slow on large graphs.
+
+    It is in cycles, or in multiplications if there is no `array`. It sways choices, and is in no reported figure.
+    """
     stacked_channels: Count = 1
     """Stacking shifted copies of a thin input fills the lanes only if each has a multiple of this many channels."""
     node_cycles: Cycles = 0
@@ -259,7 +262,7 @@ class Overheads(Section):
     host_cycles_per_byte: Price = 1
     """What an operator marked `host` costs for each byte that it reads or writes."""
     reshape_moves_data: Switch = False
-    """Whether Reshape and its kin cost their traffic, as on devices that keep channels packed."""
+    """Whether a Reshape that changes the batch or the channels costs its traffic, as where channels are packed."""
 
 
 class Weights(Section):

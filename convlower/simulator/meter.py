@@ -34,8 +34,12 @@ class Meter:
 
     def traffic(self, node: Node) -> SimulatedLayer | None:
         """Any other node, once its values have the shapes of their arrays. None if it does no work."""
-        if node.op in _FOLDED_AWAY or (node.op in _RELABELLING and not self._target.cost.reshape_moves_data):
+        if node.op in _FOLDED_AWAY:
             return None
+        if node.op in _RELABELLING:
+            before, after = ((value.shape or ())[:2] for value in (node.operands[0], node.outputs[0]))
+            if before == after or not self._target.cost.reshape_moves_data:
+                return None
         touched = (*(node.outputs if node.op in _PICKING else node.operands), *node.outputs)
         moved = sum(value.size for value in touched) * self._target.memory.element_bytes
         counts = self._counts(0, self._duration(node, 0, moved), 0, 0, moved, moved)

@@ -3,6 +3,7 @@
 slices    y[o] = conv(x[i0], w[0]) + conv(x[i1], w[1]) + ...       taps on padding are skipped
 channels  y[o] = conv(concat(x[i0], x[i1], ...), concat(w[0], w[1], ...))
 batch     either of those for all frames at once, as [D*N, C, H, W]
+rows      either of those for all frames at once, as [N, C, D*(H+gap), W], with zeros between the frames
 bands     a run of frames as channels of one dense Conv, which fills the lanes of a thin layer
 """
 
@@ -15,7 +16,7 @@ from math import prod
 from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.errors import Decline
-from convlower.geometry import NO_TAP, Axis, plain_table
+from convlower.geometry import NO_TAP, Axis, ceil_div, plain_table
 from convlower.layers import Conv, Layer
 from convlower.rules import Plan, Stage, plan, window_pass
 
@@ -42,6 +43,10 @@ def remove_depth(conv: Conv, device: Device) -> Iterator[Plan]:
         yield plan("batch", _as_batch, _added)
         if depth.kernel > 1:
             yield plan("batch with taps in channels", _as_batch, _stacked)
+    if form == "auto" and len(conv.axes) == 3 and not conv.transposed:
+        yield plan("frames as rows", _as_rows, _added)
+        if depth.kernel > 1:
+            yield plan("frames as rows with taps in channels", _as_rows, _stacked)
     if form == "auto" and not conv.transposed and device.idles(conv):
         options = [[*(n for n in (2, 4, 8) if n < depth.out), depth.out], *([1] for _ in conv.axes[1:])]
         for blocks in promising(conv, device, options):
@@ -76,14 +81,30 @@ def _as_batch(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
     batched = replace(conv, batch=depth.out * conv.batch)
     if batched.batch not in b.device.target.tensor.batch:
         raise Decline(f"the batch form needs a batch of {batched.batch}, and tensor.batch does not allow it")
-    by_depth = b.plain(b.transpose(x, (2, 0, 1, *rest)))
+    pads, runs = _shifts(depth)
+    padded = b.pad(b.plain(b.transpose(x, (2, 0, 1, *rest))), {0: pads})
+    parts = [b.reshape(part, (batched.batch, -1, *x.shape[3:])) for part in b.split(padded, 0, list(runs.values()))]
+    y = b.plain(combine(b, batched, list(zip(runs, parts, strict=True))))
+    return b.transpose(b.reshape(y, (depth.out, conv.batch, *y.shape[1:])), (1, 2, 0, *rest))
+
+
+def _as_rows(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
+    depth, rows, columns = conv.axes
+    outputs = max(ceil_div(rows.size + max(rows.pads), rows.stride), rows.out)  # Of each frame with its gap.
+    tall = replace(rows, size=depth.out * outputs * rows.stride).with_outputs(depth.out * outputs)
+    pads, runs = _shifts(depth)
+    padded = b.pad(b.plain(x), {2: pads, 3: (0, outputs * rows.stride - rows.size)})
+    parts = [b.reshape(part, (*x.shape[:2], tall.size, -1)) for part in b.split(padded, 2, list(runs.values()))]
+    y = b.plain(combine(b, conv.on((depth, tall, columns)), list(zip(runs, parts, strict=True))))
+    return b.cropped(b.reshape(y, (*y.shape[:2], depth.out, outputs, columns.out)), conv.out_shape)
+
+
+def _shifts(depth: Axis) -> tuple[tuple[int, int], dict[int, range]]:
+    """The pads along depth, and for each tap the padded frames that it reads for all the outputs."""
     taps = depth.live_taps() or range(1)
     reach = depth.taps(taps).tight()
-    padded = b.pad(by_depth, {0: reach.pads})
-    runs = [range(i * reach.dilation, padded.shape[0], reach.stride)[: depth.out] for i in range(len(taps))]
-    parts = (b.reshape(part, (batched.batch, x.shape[1], *x.shape[3:])) for part in b.split(padded, 0, runs))
-    y = b.plain(combine(b, batched, list(zip(taps, parts, strict=True))))
-    return b.transpose(b.reshape(y, (depth.out, conv.batch, *y.shape[1:])), (1, 2, 0, *rest))
+    starts = {tap: index * reach.dilation for index, tap in enumerate(taps)}
+    return reach.pads, {tap: range(start, reach.padded, reach.stride)[: depth.out] for tap, start in starts.items()}
 
 
 def _in_bands(b: Builder, conv: Conv, x: Tensor, blocks: Blocks) -> Tensor:

@@ -124,8 +124,8 @@ def test_a_regrouped_layout_is_kept_between_neighbours():
 
 def test_the_node_budget_names_the_layer():
     net = Net()
-    model = net.model(net.conv(net.input(1, 1, 100_000, 3, 3), 1, 1, 3, 3, 3, name="deep"))
-    with pytest.raises(convlower.BudgetError, match=r"deep \(Conv\).* 500 nodes.*--max-nodes"):
+    model = net.model(net.conv(net.input(100_000, 1, 3, 3, 3), 1, 1, 3, 3, 3, name="many"))
+    with pytest.raises(convlower.BudgetError, match=r"many \(Conv\).* 500 nodes.*--max-nodes"):
         convlower.compile(model, TINY, max_nodes=500)
 
 
@@ -138,3 +138,14 @@ def test_a_smaller_graph_is_found_before_the_budget_is_refused():
 def test_the_audit_sees_shapes_behind_a_split_of_many_parts():
     result = convlower.compile(single_conv((1, 100, 4, 4), 100, 1, 3, 3, group=100), TINY)
     assert result.report.after.multiplications == result.report.before.multiplications == 100 * 9 * 4
+
+
+@pytest.mark.parametrize(
+    "strides, pads, dilations",
+    [([1, 1, 1], [1] * 6, [1, 1, 1]), ([2, 2, 1], [1, 2, 0, 0, 3, 1], [1, 2, 1]), ([1, 3, 2], [0] * 6, [2, 1, 1])],
+)
+def test_a_deep_volume_is_a_few_nodes_on_a_device_of_batch_one_that_asks_for_few(strides, pads, dilations):
+    model = single_conv((1, 2, 60, 7, 6), 3, 2, 3, 3, 3, strides=strides, pads=pads, dilations=dilations)
+    result = lowered(model, target(cost={"node_penalty": 10**9}), {"x": Net().weights(1, 2, 60, 7, 6)}, tolerance=0)
+    assert result.report.layers[0].outcome.startswith("frames as rows")
+    assert result.report.after.nodes < 20

@@ -53,7 +53,7 @@ other_ops: false
 memory: {input_bytes: 1.5 MiB, weight_bytes: 65536, element_bytes: 2, bytes_per_cycle: 12.5}
 array: {input_lanes: 16, output_lanes: 32, depthwise: windows, depthwise_lanes: 32, zero_skip: true}
 cost:
-  fewest_nodes: true
+  node_penalty: 500
   stacked_channels: 8
   node_cycles: 100
   weight_copy_cycles_per_byte: 0.25
