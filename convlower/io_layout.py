@@ -9,11 +9,13 @@ from math import prod
 from typing import Literal
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from convlower.build.carriers import merges
 from convlower.build.tensors import inverse
 from convlower.errors import InputError, ModelError
 from convlower.graph.ir import Array, Shape
+from convlower.graph.limits import MAX_RANK
 from convlower.graph.stored import ModelLike, Stored, load_model
 
 IoLayout = Literal["same-bytes", "frames"]
@@ -58,18 +60,29 @@ class Layout:
         return Layout(self.source_shape, self.perm, later.shape)
 
 
+_RECORD = TypeAdapter(dict[str, Layout])
+
+
+def damaged_record(key: str, error: ValidationError) -> ModelError:
+    first = error.errors()[0]
+    place = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
+    return ModelError(f"the model's {key} record is damaged{place}: {first['msg']}")
+
+
 def io_layouts(model: ModelLike | Stored) -> dict[str, Layout]:
     """The layouts of those inputs and outputs of a lowered model that changed shape."""
+    record = load_model(model).metadata.get(IO_KEY, "{}")
     try:
-        record = json.loads(load_model(model).metadata.get(IO_KEY, "{}"))
-        layouts = {
-            name: Layout(*(tuple(map(int, each[key])) for key in ("source_shape", "perm", "shape")))
-            for name, each in record.items()
-        }
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(f"the model's {IO_KEY} record is damaged: {error!r}") from error
+        layouts = _RECORD.validate_json(record, strict=True)
+    except ValidationError as error:
+        raise damaged_record(IO_KEY, error) from error
     for name, each in layouts.items():
-        if sorted(each.perm) != list(range(len(each.source_shape))) or prod(each.shape) != prod(each.source_shape):
+        if (
+            sorted(each.perm) != list(range(len(each.source_shape)))
+            or max(len(each.perm), len(each.shape)) > MAX_RANK
+            or min(each.shape + each.source_shape, default=1) < 1
+            or prod(each.shape) != prod(each.source_shape)
+        ):
             raise ModelError(f"the model's {IO_KEY} record is damaged: the entry of {name!r} does not add up")
     return layouts
 

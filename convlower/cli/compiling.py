@@ -9,10 +9,10 @@ import click
 
 import convlower
 from convlower.cli import parameters, terminal
-from convlower.cli.outputs import refuse_harmful, staged
+from convlower.cli.outputs import refuse_harmful
 from convlower.cli.parameters import FILE
 from convlower.errors import ConvlowerError
-from convlower.files import replacing
+from convlower.files import replacing, staged
 
 if TYPE_CHECKING:
     from convlower.report import Report

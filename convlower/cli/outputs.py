@@ -1,15 +1,13 @@
-"""Output files: refused before the work if they would do harm, and written together or not at all."""
+"""Output files: refused before the work if they would do harm."""
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from convlower.errors import InputError
-from convlower.files import replacing
 
 
 def refuse_harmful(outputs: Mapping[str, Path | None], inputs: Iterable[tuple[str, Path | None]]) -> None:
@@ -23,18 +21,6 @@ def refuse_harmful(outputs: Mapping[str, Path | None], inputs: Iterable[tuple[st
         if (identity := _identity(path)) in taken:
             raise InputError(f"{option} {path} would overwrite {taken[identity]}; choose another path")
         taken[identity] = f"the file of {option}, {path}"
-
-
-@contextmanager
-def staged(files: Mapping[Path, bytes]) -> Iterator[None]:
-    """Put `files` on the disk before the block runs, and under their names once it has ended well."""
-    with ExitStack() as stack:
-        for path, content in files.items():
-            file = stack.enter_context(replacing(path))
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())  # A full disk must show itself now, while there is still nothing to undo.
-        yield
 
 
 def _identity(path: Path) -> tuple[int, int] | str:

@@ -9,18 +9,21 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from convlower.errors import ModelError
-from convlower.graph import windows
+from convlower.graph import limits, windows
 from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value
 from convlower.graph.quantization import grid_of
 from convlower.graph.runtime import RunError, Session
 from convlower.graph.signatures import CONTRIB, QDQ, schema
 from convlower.graph.stored import Stored
+from convlower.graph.validation import FIRST_16_BIT_QDQ
 
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _NEVER_FOLDED = {*RANDOM, "Dropout", "DequantizeLinear"}
 _SHAPE_ELEMENTS = 64  # Only Split's list of sizes decides a shape and is longer than this.
 _GROWN_ELEMENTS = 1 << 24  # Folding may not grow a constant past this.
-_FIRST_16_BIT_QDQ = 21
+_SIZED_BY_DATA = ("Compress", "NonZero", "Unique")  # Their results' sizes are unknown, but bounded by their operands'.
+_FOLDS_PER_WEIGHT = 8  # Beyond the fixed allowance, folding may make this many times the bytes of the stored weights.
+_SURE_OPSET = 21  # One that every supported onnxruntime loads.
 
 
 def read_type(proto: onnx.TypeProto) -> tuple[DType | None, Shape | None]:
@@ -46,6 +49,9 @@ class Inference:
         self._opset, self._imports = model.opset, list(model.skeleton.opset_import)
         self._types: dict[Hashable, list[onnx.TypeProto]] = {}
         self._results: dict[Hashable, list[Array] | None] = {}
+        self._folded_bytes = 0
+        stored = sum(data.nbytes for data in model.weights.values()) + model.skeleton.ByteSize()
+        self._fold_limit = limits.MAX_UNPACKED_BYTES + _FOLDS_PER_WEIGHT * stored
 
     def describe(self, node: Node, proto: onnx.NodeProto, declared: Mapping[str, onnx.ValueInfoProto]) -> None:
         """Fill in what can be known of the node's outputs."""
@@ -56,6 +62,7 @@ class Inference:
             for value in node.outputs:
                 if (info := declared.get(value.name)) is not None:
                     value.declared, (value.dtype, value.shape) = info, read_type(info.type)
+                    limits.check_shape(value.name, value.shape or ())
             return
         windows.validate(node)
         key = _signature(node, proto)
@@ -70,13 +77,15 @@ class Inference:
                 shape = read_type(declared[value.name].type)[1]
                 value.shape = None if shape is None else (UNKNOWN,) * len(shape)
         windows.correct_shapes(node)
+        for value in node.outputs:
+            limits.check_shape(value.name, value.shape or ())
         if node.op == "DequantizeLinear" and not node.outputs[0].constant:
             node.outputs[0].quant = grid_of(node)
         for value, data in zip(node.outputs, self._fold(node, proto, key) or (), strict=False):
             _settle(value, data)
 
     def _infer(self, node: Node, proto: onnx.NodeProto) -> list[onnx.TypeProto]:
-        found = schema(node.op, _FIRST_16_BIT_QDQ if node.domain else self._opset)
+        found = schema(node.op, FIRST_16_BIT_QDQ if node.domain else self._opset)
         if found is None:
             raise ModelError(f"node {node.name!r}: opset {self._opset} has no operator {node.op!r}")
         if node.op == "GroupNormalization" and node.operands:
@@ -105,6 +114,8 @@ class Inference:
         grown = sum(value.size for value in node.outputs)
         if grown > max(_GROWN_ELEMENTS, sum(v.size for v in operands)) or any(v.dtype is None for v in node.outputs):
             return None
+        if node.op not in _SIZED_BY_DATA and any(v.shape is None or UNKNOWN in v.shape for v in node.outputs):
+            return None
         if not all(map(_small, operands)):
             return self._evaluate(node, proto)
         if key not in self._results:
@@ -112,7 +123,16 @@ class Inference:
         return self._results[key]
 
     def _evaluate(self, node: Node, proto: onnx.NodeProto) -> list[Array] | None:
-        model = Stored(helper.make_model(helper.make_graph([proto], "fold", [], []), opset_imports=self._imports))
+        self._folded_bytes += sum(value.size * value.dtype.itemsize for value in node.outputs if value.dtype)
+        limits.refuse_over(
+            self._fold_limit, self._folded_bytes, f"by node {node.name!r} the model", "bytes of folded constants"
+        )
+        # The oldest opset with this very operator, since onnxruntime may not load the model's own.
+        found = None if node.domain else schema(node.op, self._opset)
+        own = [helper.make_opsetid("", max(found.since_version, min(self._opset, _SURE_OPSET)))] if found else None
+        model = Stored(
+            helper.make_model(helper.make_graph([proto], "fold", [], []), opset_imports=own or self._imports)
+        )
         for value in dict.fromkeys(node.operands):
             assert value.data is not None
             model.add_initializer(value.name, value.data)
@@ -160,6 +180,10 @@ def _constant(node: Node) -> Array:
 
 def densify(sparse: onnx.SparseTensorProto) -> Array:
     values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        places = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)
+        dense.flat[np.ravel_multi_index(places, dense.shape)] = values.reshape(len(indices))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"sparse tensor {sparse.values.name!r} is not valid: {error}") from error
     return dense

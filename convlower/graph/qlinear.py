@@ -65,7 +65,7 @@ def as_qdq(model: Stored) -> Stored:
         del graph.node[:]
         graph.node.extend(nodes)
     per_axis = any(node.op_type == "DequantizeLinear" and node.attribute for node in _nodes(model))
-    return modernised(model, _FIRST_PER_AXIS) if per_axis else model
+    return modernised(model, _FIRST_PER_AXIS) if per_axis else model.checked()
 
 
 def match_integers(graph: Graph, source: Stored) -> None:

@@ -6,11 +6,12 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from convlower.errors import InputError, ModelError
-from convlower.graph import signatures
+from convlower.graph import limits, operands, signatures
 from convlower.graph.inference import Inference, densify, read_type
 from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value
 from convlower.graph.stored import Stored, load_model, nested_graphs
@@ -26,8 +27,8 @@ def flattened(model: Stored) -> Stored:
     from onnx import inliner
 
     try:
-        return Stored(inliner.inline_local_functions(model.skeleton), model.weights, model.files)
-    except (RuntimeError, onnx.checker.ValidationError) as error:
+        return Stored(inliner.inline_local_functions(model.skeleton), model.weights, model.files).checked()
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"cannot inline the model's local functions: {error}") from error
 
 
@@ -39,7 +40,7 @@ def modernised(model: Stored, opset: int = OLDEST_OPSET) -> Stored:
 
     try:
         return load_model(version_converter.convert_version(model.to_proto(), opset))
-    except (RuntimeError, onnx.shape_inference.InferenceError, version_converter.ConvertError) as error:
+    except (RuntimeError, ValueError, onnx.shape_inference.InferenceError, version_converter.ConvertError) as error:
         raise ModelError(f"opset {model.opset} is too old; export at {opset} or later ({error})") from error
 
 
@@ -47,6 +48,9 @@ def read_graph(model: Stored, input_shapes: Mapping[str, Sequence[int]] | None =
     """Read the model with every type, shape and constant that can be known. Folded nodes stay until `sweep`."""
     model = flattened(model)
     proto = model.skeleton.graph
+    for info in true_inputs(model):
+        if info.type.WhichOneof("value") in (None, "tensor_type") and not info.type.tensor_type.elem_type:
+            raise ModelError(f"input {info.name!r} has no type")
     shapes = _input_shapes(model, input_shapes or {}, pin_batch)
     return _Reader(model).graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input])
 
@@ -109,29 +113,46 @@ class _Reader:
                 dtype, shape = read_type(info.type)
                 known = shapes[position] if position < len(shapes) else None
                 own[info.name] = Value(info.name, dtype, shape if known is None else known, declared=info)
+                limits.check_shape(info.name, own[info.name].shape or ())
                 inputs.append(own[info.name])
         declared = {info.name: info for info in (*proto.value_info, *proto.output)}
-        nodes = [self._node(node, scope, declared) for node in _in_order(proto.node)]
+        nodes = [node for each in _in_order(proto.node) for node in self._nodes(each, scope, declared)]
         outputs = [_find(info.name, scope, "a graph output") for info in proto.output]
         for value, info in zip(outputs, proto.output, strict=True):
-            if value not in inputs:
+            if value.producer or value.declared is None:
                 value.declared = info
         return Graph(nodes, inputs, outputs, proto.name or "graph")
+
+    def _nodes(self, proto: onnx.NodeProto, scope: Scope, declared: Mapping[str, onnx.ValueInfoProto]) -> list[Node]:
+        """The node; or, for an If whose condition is known, as in PyTorch's `squeeze`, the branch that it takes."""
+        condition = scope.get(proto.input[0]) if proto.op_type == "If" and proto.input and not proto.domain else None
+        known = condition is not None and condition.data is not None and condition.size == 1
+        taken = "then_branch" if condition and np.any(condition.data) else "else_branch"
+        body = next((each.g for each in proto.attribute if known and each.name == taken), None)
+        if body is None or len(body.output) != len(proto.output):
+            return [self._node(proto, scope, declared)]
+        branch = self.graph(body, scope, [])
+        results = ChainMap(scope.maps[0], {value.name: value for value in branch.outputs})
+        pairs = zip(branch.outputs, proto.output, strict=True)
+        handed = [self._node(helper.make_node("Identity", [v.name], [name]), results, declared) for v, name in pairs]
+        for value in (value for node in branch.nodes for value in node.outputs if value.name):
+            value.name, value.declared, value.counterpart = f"{proto.output[0]}/{value.name}", None, None
+        return branch.nodes + handed
 
     def _node(self, proto: onnx.NodeProto, scope: Scope, declared: Mapping[str, onnx.ValueInfoProto]) -> Node:
         name = self._names.claim(proto.name or f"{proto.op_type}_{next(iter(proto.output), '')}")
         inputs = [_find(each, scope, f"node {name!r}") if each else None for each in proto.input]
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         node = Node(proto.op_type, inputs, list(map(Value, proto.output)), {}, name, domain, name, source=proto)
-        if not any(proto.output):
-            raise ModelError(f"node {name!r} has no outputs")
         for attribute in proto.attribute:
             if attribute.type == AttributeProto.GRAPH:
                 node.attrs[attribute.name] = self.graph(attribute.g, scope, _body_shapes(node, proto))
             else:
-                node.attrs[attribute.name] = _attribute(attribute)
+                node.attrs[attribute.name] = _attribute(attribute, standard=not domain)
         self._inference.describe(node, proto, declared)
+        node.inputs = [value and _original(value) for value in node.inputs]
         signatures.normalise(node, self._opset)
+        operands.validate(node)
         for value in node.outputs:
             value.counterpart = Counterpart(value.name)
             if value.name and scope.maps[0].setdefault(value.name, value) is not value:
@@ -139,11 +160,18 @@ class _Reader:
         return node
 
 
+def _original(value: Value) -> Value:
+    """Exporters share equal weights through Identity, which would hide that a dequantized one is constant."""
+    node = value.producer
+    copied = value.data is None and node is not None and node.op == "Identity" and not node.domain
+    return node.operands[0] if node and copied and node.operands[0].constant else value
+
+
 def _body_shapes(node: Node, proto: onnx.NodeProto) -> list[Shape | None]:
     """The shapes that a Scan's operands give its body's inputs. A Loop's may change, so only its body can say."""
-    attrs = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
-    if node.op != "Scan" or "num_scan_inputs" not in attrs:
+    if node.op != "Scan" or node.domain:
         return []
+    attrs = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
     shapes = [value.shape for value in node.operands]
     axes = attrs.get("scan_input_axes") or [0] * min(attrs["num_scan_inputs"], len(shapes))
     states = len(shapes) - len(axes)
@@ -159,12 +187,17 @@ def _find(name: str, scope: Scope, user: str) -> Value:
     return value
 
 
-def _attribute(attribute: AttributeProto) -> Any:
-    """A plain Python value where there is one; otherwise the attribute as it is."""
+def _attribute(attribute: AttributeProto, standard: bool) -> Any:
+    """A plain Python value where there is one; otherwise the attribute as it is.
+
+    An empty tuple is not written back, which only a standard operator takes to mean the same.
+    """
     match attribute.type:
         case AttributeProto.INT | AttributeProto.FLOAT:
             return helper.get_attribute_value(attribute)
-        case AttributeProto.INTS | AttributeProto.FLOATS if values := attribute.ints or attribute.floats:
+        case AttributeProto.INTS | AttributeProto.FLOATS if (
+            values := helper.get_attribute_value(attribute)
+        ) or standard:
             return tuple(values)
         case AttributeProto.STRING if attribute.s.isascii():
             return attribute.s.decode()

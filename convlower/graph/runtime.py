@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -43,15 +45,37 @@ class Session:
             node.name = node.name and names.claim(node.name)
             used.update(node.input)
         weights = {name: np.ascontiguousarray(data) for name, data in model.weights.items() if name in used}
-        self._weights = [ort.OrtValue.ortvalue_from_numpy(data) for data in weights.values()]
-        options.add_external_initializers(list(weights), self._weights)
         try:
-            self._session = ort.InferenceSession(skeleton.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._weights = [ort.OrtValue.ortvalue_from_numpy(data) for data in weights.values()]
+            options.add_external_initializers(list(weights), self._weights)
+            self._session = ort.InferenceSession(
+                skeleton.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
         except Exception as error:  # onnxruntime's errors share no base class.
-            raise RunError(str(error).strip()) from error
+            raise RunError(_plain(error, model.opset)) from error
+        self._opset, self._run_options = model.opset, ort.RunOptions()
+        self._run_options.log_severity_level = options.log_severity_level
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
-        try:
-            return dict(zip(self._wanted, self._session.run(self._wanted, dict(feed)), strict=True))
-        except Exception as error:
-            raise RunError(str(error).strip()) from error
+        # Python sees a signal only between its own steps, and a Loop may never end. So another thread does the work.
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                results = worker.submit(self._session.run, self._wanted, dict(feed), self._run_options).result()
+            except KeyboardInterrupt:
+                self._run_options.terminate = True
+                raise
+            except Exception as error:
+                raise RunError(_plain(error, self._opset)) from error
+        return dict(zip(self._wanted, results, strict=True))
+
+
+def _plain(error: Exception, opset: int) -> str:
+    """Without error codes, and without places in onnxruntime's own source."""
+    text = str(error).strip()
+    if newest := re.search(r"support for domain ai\.onnx is till opset (\d+)", text):
+        return f"it is of opset {opset}, and the installed onnxruntime loads up to {newest[1]}; export at that or lower"
+    if custom := re.search(r"(\S+)\(-?\d+\) is not a registered function/op", text):
+        return f"it has the custom operator {custom[1]}, which onnxruntime lacks"
+    return re.sub(
+        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(\n]*::[^(\n]*\([^)]*\)(?: const)? ", "", text
+    )

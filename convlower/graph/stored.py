@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from convlower.errors import InputError, ModelError
-from convlower.files import StrPath, replacing
+from convlower.files import StrPath, replacing, staged
+from convlower.graph import limits, validation
 from convlower.graph.ir import Array
 
 ModelLike = onnx.ModelProto | StrPath
@@ -52,6 +53,11 @@ class Stored:
     def annotate(self, key: str, text: str) -> None:
         helper.set_model_props(self.skeleton, self.metadata | {key: text})
 
+    def checked(self) -> Stored:
+        """Itself, once nodes that an edit brought in have been found to be well formed."""
+        validation.check_model(self.skeleton, self.opset)
+        return self
+
     def fork(self) -> Stored:
         """A copy whose skeleton may be edited."""
         skeleton = onnx.ModelProto()
@@ -78,30 +84,37 @@ class Stored:
     def save(self, path: StrPath, external_data: bool = False, spare: tuple[Path, ...] = ()) -> None:
         """Write the model, with a data file where asked or where it needs one. The `spare` files are never touched."""
         path = Path(path)
-        if path.resolve() in spare:
+        if (final := Path(os.path.realpath(path))) in spare:
             raise InputError(f"{path} is part of the source model; choose another output path")
         size = self.skeleton.ByteSize() + sum(data.nbytes for data in self.weights.values())
-        model = self._save_data(path) if external_data or size > PROTOBUF_LIMIT else self.to_proto()
-        with replacing(path) as file:
-            file.write(model.SerializeToString())
-        in_use = {entry.value for tensor in self._hollow(model) for entry in tensor.external_data}
-        ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{16}\.data")
-        for earlier in path.resolve().parent.iterdir():
-            if ours.fullmatch(earlier.name) and earlier.name not in in_use and earlier not in spare:
-                earlier.unlink()
+        data_file = self._data_file(final) if external_data or size > PROTOBUF_LIMIT else None
+        model = self._pointing_at(data_file.name) if data_file else self.to_proto()
+        with staged({path: model.SerializeToString()}):
+            if data_file:
+                with replacing(data_file) as file:
+                    for tensor in self._hollow(model):
+                        file.write(bytes(-file.tell() % _DATA_ALIGNMENT))
+                        file.write(np.ascontiguousarray(self.weights[tensor.name]).data)
+        ours = re.compile(re.escape(final.name) + r"\.[0-9a-f]{16}\.data")
+        for earlier in final.parent.iterdir():
+            if ours.fullmatch(earlier.name) and earlier != data_file and earlier not in spare:
+                earlier.unlink(missing_ok=True)
 
-    def _save_data(self, path: Path) -> onnx.ModelProto:
-        """The data file is named by its content, so an earlier model keeps its own until it is itself replaced."""
-        model, digest = self.fork().skeleton, hashlib.sha256(self.skeleton.SerializeToString())
-        for tensor in self._hollow(model):
+    def _data_file(self, model_file: Path) -> Path:
+        """It is named by its content, so an earlier model keeps its own until it is itself replaced."""
+        if not model_file.name.isprintable():
+            raise InputError(f"a model with a data file needs a printable UTF-8 name, not {model_file.name!r}")
+        digest = hashlib.sha256(self.skeleton.SerializeToString())
+        for tensor in self._hollow(self.skeleton):
             digest.update(np.ascontiguousarray(self.weights[tensor.name]).data)
-        location = f"{path.name}.{digest.hexdigest()[:16]}.data"
-        with replacing(path.resolve().with_name(location)) as file:
-            for tensor in self._hollow(model):
-                data = np.ascontiguousarray(self.weights[tensor.name])
-                file.write(bytes(-file.tell() % _DATA_ALIGNMENT))
-                _point(tensor, location=location, offset=file.tell(), length=data.nbytes)
-                file.write(data.data)
+        return model_file.with_name(f"{model_file.name}.{digest.hexdigest()[:16]}.data")
+
+    def _pointing_at(self, location: str) -> onnx.ModelProto:
+        model, offset = self.fork().skeleton, 0
+        for tensor in self._hollow(model):
+            length = self.weights[tensor.name].nbytes
+            _point(tensor, location=location, offset=offset, length=length)
+            offset += length + -length % _DATA_ALIGNMENT
         return model
 
     def _hollow(self, model: onnx.ModelProto) -> Iterator[TensorProto]:
@@ -116,6 +129,8 @@ def load_model(model: ModelLike | Stored) -> Stored:
         return _take_apart(model, None, "the model")
     path = Path(model)
     try:
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; name the .onnx file")
         with path.open("rb") as file:
             head = file.read(32)
         for magic, what in _OTHER_FORMATS.items():
@@ -123,11 +138,12 @@ def load_model(model: ModelLike | Stored) -> Stored:
                 raise ModelError(f"{path} is {what}")
         if not head:
             raise ModelError(f"{path} is empty")
+        limits.refuse_over(2**31 - 1, path.stat().st_size, f"{path} cannot be an ONNX file: it", "bytes")
         return _take_apart(onnx.load(path, format="protobuf", load_external_data=False), path, str(path))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
-        raise ModelError(f"{path} is not an ONNX model, or is cut short") from error
+        raise ModelError(f"{path} is not an ONNX model, is cut short, or nests too deep") from error
 
 
 def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -144,40 +160,63 @@ def copy_fields(source: Any, into: Any, skip: tuple[str, ...]) -> None:
 
 def _take_apart(model: onnx.ModelProto, path: Path | None, label: str) -> Stored:
     stored, files = Stored(onnx.ModelProto()), [path.resolve()] if path else []
+    if not model.graph.output or not (opset := Stored(model).opset):
+        raise ModelError(f"{label} has no {'opset' if model.graph.output else 'graph outputs'}: is it cut short?")
+    limits.refuse_over(limits.MAX_NODES, len(model.graph.node), label, "nodes")
+    validation.check_text(model)
+    validation.check_model(model, opset)
     copy_fields(model, stored.skeleton, skip=("graph",))
     copy_fields(model.graph, stored.skeleton.graph, skip=("initializer",))
-    if not model.graph.output or not stored.opset:
-        raise ModelError(f"{label} has no {'opset' if model.graph.output else 'graph outputs'}: is it cut short?")
 
     def read(tensor: TensorProto) -> Array:
+        limits.check_shape(tensor.name, tuple(tensor.dims))
+        if min(tensor.dims, default=0) < 0:
+            raise ModelError(f"{label}: {tensor.name!r} has the impossible shape {list(tensor.dims)}")
+        if tensor.data_type not in helper.get_all_tensor_dtypes():
+            raise ModelError(f"{label}: {tensor.name!r} is of type {tensor.data_type}, which ONNX does not have")
         try:
             if not external_data_helper.uses_external_data(tensor):
                 return numpy_helper.to_array(tensor)
             if path is None:
                 raise ModelError(f"the weights of {tensor.name!r} are in a file; pass the model's path instead")
-            files.append((path.parent / external_data_helper.ExternalDataInfo(tensor).location).resolve())
+            files.append(_data_file_of(tensor, path))
             # Reading fills the tensor in, so a copy keeps the model from holding the weights as well.
             return numpy_helper.to_array(TensorProto.FromString(tensor.SerializeToString()), str(path.parent))
-        except (onnx.checker.ValidationError, ValueError, TypeError, KeyError, OSError) as error:
+        except (onnx.checker.ValidationError, ValueError, TypeError, OSError) as error:
             raise ModelError(f"{label}: cannot read the weights of {tensor.name!r}: {error}") from error
 
     for tensor in _inner_tensors(stored.skeleton):
+        data = read(tensor)
         if external_data_helper.uses_external_data(tensor):
-            tensor.CopyFrom(numpy_helper.from_array(read(tensor), tensor.name))
+            tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
     for tensor in model.graph.initializer:
-        if min(tensor.dims, default=0) < 0 or (data := read(tensor)).size != prod(tensor.dims):
-            raise ModelError(f"{label}: {tensor.name!r} has the impossible shape {list(tensor.dims)}")
-        stored.add_initializer(tensor.name, data)
+        stored.add_initializer(tensor.name, read(tensor))
     stored.files = tuple(dict.fromkeys(files))
     return stored
 
 
+def _data_file_of(tensor: TensorProto, model_file: Path) -> Path:
+    """onnx refuses these too, but less plainly."""
+    location = external_data_helper.ExternalDataInfo(tensor).location
+    file = Path(os.path.realpath(model_file.parent / location))
+    if not file.is_relative_to(model_file.parent.resolve()):
+        raise ValueError(f"their file {location!r} lies outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"their file {location!r} is missing; it belongs beside the model")
+    return file
+
+
 def _inner_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    graphs = list(nested_graphs(model.graph))
-    for graph in graphs:
-        yield from graph.initializer
-    for nodes in [*(graph.node for graph in graphs), *(function.node for function in model.functions)]:
-        yield from (attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t"))
+    pending: list[Any] = [model.graph, *model.functions]
+    while pending:
+        holder = pending.pop()
+        attributes = [*getattr(holder, "attribute_proto", ()), *(a for node in holder.node for a in node.attribute)]
+        pending += [each.g for each in attributes if each.type == each.GRAPH]
+        yield from getattr(holder, "initializer", ())
+        yield from (each.t for each in attributes if each.type == each.TENSOR and not each.ref_attr_name)
+        sparse = [each.sparse_tensor for each in attributes if each.type == each.SPARSE_TENSOR]
+        for each in (*sparse, *getattr(holder, "sparse_initializer", ())):
+            yield from (each.values, each.indices)
 
 
 def _point(tensor: TensorProto, **entries: object) -> None:

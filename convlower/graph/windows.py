@@ -10,6 +10,7 @@ import numpy as np
 from convlower.errors import Decline, ModelError
 from convlower.filters import Filters
 from convlower.geometry import Axis, TransposedAxis
+from convlower.graph import limits
 from convlower.graph.ir import UNKNOWN, Node, Value
 from convlower.graph.quantization import stored_form
 from convlower.layers import STAND_IN_SIZE, Conv, Layer, Pool, PoolKind
@@ -44,7 +45,7 @@ def describe(node: Node) -> Layer | None:
     common: dict[str, Any] = {
         "batch": max(shape[0], 1),
         "axes": axes,
-        "open_sized": min(shape[0], *shape[2:]) < 1,
+        "open_sized": min(shape) < 1,
         "quantized": x.quant is not None,
     }
     if weight is None or weight.shape is None:
@@ -122,31 +123,35 @@ def validate(node: Node) -> None:
 
 def _fault(node: Node) -> str | None:
     attrs, weight = node.attrs, weight_of(node)
-    if node.input(0) is None or (node.op in _WEIGHT_INPUT and weight is None):
-        return "an input is missing"
     if weight is not None and (weight.shape is None or UNKNOWN in weight.shape):
         return None
     shape = node.operands[0].shape
     kernel = attrs.get("kernel_shape", ()) if weight is None else (weight.shape or ())[2:]
-    if not isinstance(kernel, tuple) or not kernel or (shape is not None and len(shape) != len(kernel) + 2):
+    if not kernel or (shape is not None and len(shape) != len(kernel) + 2):
         return f"a kernel of {kernel} does not suit an input of shape {shape}"
     if attrs.get("kernel_shape", kernel) != kernel:
         return f"kernel_shape is {attrs['kernel_shape']}, but the weights' is {kernel}"
     least = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
     for name, values in ({key: attrs[key] for key in least if key in attrs} | {"kernel_shape": kernel}).items():
         count = len(kernel) * (1 + (name == "pads"))
-        if not isinstance(values, tuple) or len(values) != count or min(values) < least[name]:
+        if len(values) != count or min(values) < least[name]:
             return f"{name} must be {count} numbers of at least {least[name]}, not {values}"
+    sizes = attrs.get("output_shape", kernel)
+    if len(sizes) not in (len(kernel), len(kernel) + 2) or min(sizes) < 1:
+        return f"output_shape must be {len(kernel)} positive numbers, not {sizes}"
     if auto_pad(node) not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         return f"auto_pad is {auto_pad(node)!r}"
     if auto_pad(node) != "NOTSET" and any(attrs.get("pads", ())):
         return "it has both pads and auto_pad"
     groups = attrs.get("group", 1)
-    if weight is not None and weight.shape and (not isinstance(groups, int) or groups < 1 or weight.shape[0] % groups):
+    if weight is not None and weight.shape and (groups < 1 or weight.shape[0] % groups):
         return f"{groups} groups do not divide its {weight.shape[0]} filters"
     layer = describe(node)
     assert layer is not None
+    limits.check_window(node.name, layer)
     if isinstance(layer, Conv):
+        if not layer.in_channels * layer.out_channels:
+            return "its weights are empty"
         if shape is not None and shape[1] not in (UNKNOWN, layer.in_channels):
             return f"its input has {shape[1]} channels, but its weights take {layer.in_channels}"
         bias = node.input(2) if node.op in LOWERABLE else None

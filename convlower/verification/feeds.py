@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
+from tokenize import TokenError
 
 import numpy as np
 
@@ -17,6 +18,7 @@ Inputs = Mapping[str, Array] | StrPath
 Feed = dict[str, Array]
 MAX_INPUT_BYTES = 8 << 30
 _SYMBOLIC_SIZES = (64, 224, 1)
+_GUESSED_BYTES = 1 << 30  # A guess at symbolic sizes that needs more is passed over.
 _SEED = 0
 
 
@@ -38,10 +40,22 @@ def noise_feeds(wanted: Sequence[Value], flag: bool = True) -> Iterator[Feed]:
         if value.dtype is None or value.shape is None or value.dtype.kind not in "fiub":
             raise VerificationError(f"cannot make up values for input {value.name!r}; pass --inputs")
     symbolic = any(UNKNOWN in (value.shape or ()) for value in wanted)
-    for size in _SYMBOLIC_SIZES if symbolic else (0,):
+    sizes = _SYMBOLIC_SIZES if symbolic else (0,)
+    needed = {size: sum(_noise_bytes(value, size) for value in wanted) for size in sizes}
+    if (least := min(needed.values())) > MAX_INPUT_BYTES:
+        raise VerificationError(
+            f"the inputs would take {least:,} bytes, and the limit is {MAX_INPUT_BYTES:,}; "
+            "compile for a smaller --input-shape, or pass --no-verify"
+        )
+    for size in (size for size in sizes if needed[size] <= max(least, _GUESSED_BYTES)):
         for positive in (False, True):
             rng = np.random.default_rng([_SEED, flag])
             yield {value.name: _noise(rng, value, size, positive, flag) for value in wanted}
+
+
+def _noise_bytes(value: Value, symbolic_size: int) -> int:
+    drawn = 4 if value.dtype in (np.float16, np.float32) else 8
+    return drawn * prod(symbolic_size if size == UNKNOWN else size for size in value.shape or ())
 
 
 def _noise(rng: np.random.Generator, value: Value, symbolic_size: int, positive: bool, flag: bool) -> Array:
@@ -64,20 +78,25 @@ def _read_archive(path: StrPath) -> dict[str, Array]:
             if (size := sum(member.file_size for member in archive.infolist())) > MAX_INPUT_BYTES:
                 raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_INPUT_BYTES:,}")
         with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+            return {name: np.asarray(array) for name, array in arrays.items()}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, MemoryError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, MemoryError, TokenError) as error:
         raise InputError(f"{path} is not a whole .npz archive; write one with np.savez(path, name=array)") from error
     except ValueError as error:
-        raise InputError(f"{path} must hold plain arrays; pickled objects are not loaded ({error})") from error
+        cause = "pickled objects are not loaded" if "pickle" in str(error) else error
+        raise InputError(f"{path} must hold whole, plain arrays: {cause}") from error
 
 
 def _samples(array: Array, value: Value) -> list[Array]:
     if value.dtype is not None:
         if not np.can_cast(array.dtype, value.dtype, "same_kind"):
             raise InputError(f"--inputs: {value.name!r} is {array.dtype}, but the model takes {value.dtype}")
-        array = array.astype(value.dtype, copy=False)
+        with np.errstate(over="ignore"):
+            given, array = array, array.astype(value.dtype, copy=False)
+        lost = np.isinf(array) & ~np.isinf(given) if array.dtype.kind == "f" else array != given
+        if lost.any():
+            raise InputError(f"--inputs: {value.name!r} holds values that do not fit the model's {value.dtype}")
     if array.dtype.kind == "f" and np.isnan(array).any():
         raise InputError(f"--inputs: {value.name!r} holds NaN")
     shape = value.shape

@@ -6,15 +6,19 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from math import prod
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
 from convlower.build import Joined, Tensor
 from convlower.build.tensors import Factor, read_through, resized, write_through
-from convlower.errors import ModelError
+from convlower.errors import ModelError, VerificationError
 from convlower.graph.ir import Array, Graph, Node, Shape, Value, is_static
+from convlower.graph.limits import MAX_AXIS, MAX_RANK
 from convlower.graph.signatures import QDQ
 from convlower.graph.stored import Stored
+from convlower.io_layout import damaged_record
 
 TENSORS_KEY = "convlower.tensors"
 _VERSION = 1
@@ -28,6 +32,11 @@ class Piece:
     start: Shape = ()
     shape: Shape | None = None
     factors: Sequence[Factor] = ()
+
+    @property
+    def adds_up(self) -> bool:
+        shape, lengths = self.shape or (), [length for length, _ in self.factors]
+        return len(self.start) == len(shape) <= MAX_RANK and (not lengths or prod(lengths) == prod(shape))
 
     def of(self, source: Array) -> Array:
         box = tuple(slice(at, at + size) for at, size in zip(self.start, self.shape or (), strict=True))
@@ -51,8 +60,17 @@ class Probe:
     channels: Shape | None = None  # Those that pruning left.
     zero: int | None = None  # Where the source holds integers, and the lowered model their dequantized values.
 
+    @property
+    def adds_up(self) -> bool:
+        return bool(self.pieces) and (self.zero is None or bool(self.step)) and all(p.adds_up for p in self.pieces)
+
     def parts(self, source: Array) -> list[Array]:
         """What each piece must hold."""
+        axes = max(2 * (self.channels is not None), *(len(piece.start) for piece in self.pieces))
+        if np.ndim(source) < axes or (self.channels and max(self.channels) >= source.shape[1]):
+            raise VerificationError(
+                f"the lowered model was not made from this source: {self.tensor!r} differs in shape"
+            )
         kept = source if self.channels is None else source[:, list(self.channels)]
         real = kept if self.zero is None else (kept.astype(np.float32) - self.zero) * np.float32(self.step)
         return [piece.of(real) for piece in self.pieces]
@@ -74,25 +92,33 @@ class Record:
 
     @classmethod
     def read(cls, model: Stored) -> Record:
+        text = model.metadata.get(TENSORS_KEY, "{}")
         try:
-            record = json.loads(model.metadata.get(TENSORS_KEY, "{}"))
-            if record.get("version") != _VERSION:
+            if _HEADER.validate_json(text).get("version") != _VERSION:
                 return cls()
-            probes = [
-                Probe(
-                    tensor,
-                    layer,
-                    [
-                        Piece(name, tuple(at), None if shape is None else tuple(shape), factors)
-                        for name, at, shape, factors in pieces
-                    ],
-                    *rest,
-                )
-                for tensor, layer, pieces, *rest in record["probes"]
-            ]
-            return cls(probes, list(map(str, record["calibrated"])))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ModelError(f"the model's {TENSORS_KEY} record is damaged: {error!r}") from error
+            record = _Stored.model_validate_json(text, strict=True)
+        except ValidationError as error:
+            raise damaged_record(TENSORS_KEY, error) from error
+        probes = [
+            Probe(tensor, layer, [Piece(*each) for each in pieces], step, channels, zero)
+            for tensor, layer, pieces, step, channels, zero in record.probes
+        ]
+        if odd := next((each for each in probes if not each.adds_up), None):
+            raise ModelError(
+                f"the model's {TENSORS_KEY} record is damaged: the entry of {odd.tensor!r} does not add up"
+            )
+        return cls(probes, record.calibrated)
+
+
+_Sizes = tuple[Annotated[int, Field(ge=0, le=MAX_AXIS)], ...]
+_StoredPiece = tuple[str, _Sizes, _Sizes | None, list[tuple[PositiveInt, PositiveInt]]]
+_Zero = Annotated[int, Field(ge=-(2**31), le=2**32)]
+_HEADER = TypeAdapter(dict[str, Any])
+
+
+class _Stored(BaseModel):
+    probes: list[tuple[str, str, list[_StoredPiece], FiniteFloat | None, _Sizes | None, _Zero | None]]
+    calibrated: list[str]
 
 
 def find_probes(rewritten: Mapping[Value, Node], tensors: Mapping[Value, Tensor], lowered: Graph) -> list[Probe]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Reference:
 
     def _usable(self, feeds: Iterator[Feed]) -> Feed:
         first = next(feeds)
-        for feed in (first, *feeds):
+        for feed in chain([first], feeds):
             try:
                 results = run(self.model(feed), "source", self.outputs, feed).values()
             except (InputError, VerificationError):
@@ -89,7 +90,8 @@ class Reference:
             model = variants.seeded(self.source)
             graph = read_graph(model, shapes)
             variants.give_explicit_pads(graph)
-            live = 4 * max(peak_memory(graph, Target(name="host")).values(), default=0)
+            graphs = [graph, *(body for node in graph.walk() for body in node.bodies)]
+            live = 4 * max((n for each in graphs for n in peak_memory(each, Target(name="host")).values()), default=0)
             if live > MAX_LIVE_BYTES:
                 raise VerificationError(
                     f"verification would hold {live:,} bytes of activations at once, and the limit is "
