@@ -45,3 +45,7 @@ memory: {input_bytes: 512 KiB, weight_bytes: 512 KiB}
 
 # It also works on 8 pixels at once (4 in a depthwise Conv), which is not expressible.
 array: {input_lanes: 16, output_lanes: 16, depthwise: channels}
+
+# The bandwidth is unknown, so moving data costs no cycles here. The penalty is chosen, not measured: it keeps rewrites
+# from spending thousands of nodes on a small gain.
+cost: {node_penalty: 2000, single_sums: true}

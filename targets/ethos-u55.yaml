@@ -1,16 +1,17 @@
 format: 1
 name: ethos-u55
 description: Arm Ethos-U55 with 64 or more multipliers
-evidence: documents
+evidence: vendor_compiler
 sdk_version: Vela 5.2.0
 sources:
   - ethos-u-vela 5.2.0, the report of `vela --supported-ops-report`
   - ethos-u-vela 5.2.0, ethosu/vela/architecture_features.py and tflite_graph_optimiser.py
   - nxp-imx/ethos-u-vela at a6f6566, SUPPORTED_OPS.md
+  - trial compiles of two small networks with Vela 5.2.0, through onnx2tf
 
 # Vela reads TFLite or TOSA, so no opset applies. The device computes in int8, uint8 and int16; `dtypes` is left out
 # because a float model is quantized on its way to TFLite.
-# `memory` is left out because Vela tiles layers for the internal buffer itself.
+# Buffer sizes are left out because Vela tiles layers for the internal buffer itself.
 # Not expressible: the bound on the sum of a filter's weights, and Vela's weight coding.
 tensor:
   rank: {max: 4}
@@ -54,3 +55,7 @@ array:
   input_lanes: 8
   output_lanes: 8
   depthwise: channels  # assumed
+memory: {bytes_per_cycle: 8}  # the 64-bit AXI port, as Vela models it
+cost:
+  single_sums: true
+  stacked_channels: 8  # seen: Vela's copies of thinner maps cost far more than their bytes

@@ -54,3 +54,5 @@ average_pool: {kernel: {max: 7}, dilation: [1]}
 ops:
   Reshape: {host: true}
   Slice: {step: [1]}  # unknown; a safe choice
+
+cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum

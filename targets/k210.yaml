@@ -38,3 +38,5 @@ pool:
 ops:
   Slice: {host: true}
   Pad: {host: true}
+
+cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum

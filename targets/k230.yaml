@@ -1,7 +1,7 @@
 format: 1
 name: k230
 description: Kendryte K230
-evidence: documents
+evidence: vendor_compiler
 sdk_version: nncase 2.11.0
 sources:
   - kendryte/k230_docs at 5c9cc5f, en/00_hardware/K230_datasheet.md, section 1.2.2
@@ -20,7 +20,7 @@ pool:
 
 # nncase takes 0.6 s or more for each Conv, and longer the more there are. The figure is chosen, not measured:
 # it puts the size of the graph before nearly everything else.
-cost: {node_penalty: 1000000000}
+cost: {node_penalty: 1000000000, single_sums: true}
 
 # Linear Resize is accepted, but was inaccurate in nncase's simulator.
 ops:

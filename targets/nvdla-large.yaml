@@ -48,3 +48,7 @@ ops:
 memory: {input_bytes: 512 KiB, weight_bytes: 512 KiB}
 array: {input_lanes: 64, output_lanes: 32}
 weights: {format: bitmask}  # the device's own layout adds group sizes and alignment
+
+# The bandwidth is unknown, so moving data costs no cycles here. The penalty is chosen, not measured: it keeps rewrites
+# from spending thousands of nodes on a small gain.
+cost: {node_penalty: 2000}

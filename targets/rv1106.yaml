@@ -43,3 +43,5 @@ ops:
   Slice: {step: [1]}
   Pad: {modes: [constant, reflect]}
   SpaceToDepth: {host: true}
+
+cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum

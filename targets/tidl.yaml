@@ -38,3 +38,5 @@ ops:
   Slice: {step: [1]}
   Concat: {axis: [1, 2, 3]}
   Pad: {modes: [constant]}
+
+cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum

@@ -57,7 +57,9 @@ class Builder(Arithmetic):
 
     def partial(self, layer: Layer) -> Finish | None:
         """How a partial result of the layer is finished: in a quantized one, on a grid that calibration finds."""
-        number = self.next_partial(layer.finish is not None) if layer.quantized else 0
+        number = (
+            self.next_partial(layer.finish is not None) if layer.quantized or self.device.target.cost.single_sums else 0
+        )
         return Finish(_pending(layer.finish.quant, number)) if number and layer.finish else None
 
     def rounded_between(self, y: Tensor, like: Quant | None) -> Tensor:

@@ -253,6 +253,11 @@ class Overheads(Section):
 
     It is in cycles, or in multiplications if there is no `array`. It sways choices, and is in no reported figure.
     """
+    single_sums: Switch = False
+    """Keep each layer's sum inside one Conv where that is legal, as for a quantized model.
+
+    It suits a device whose toolchain quantizes the lowered model, and would then round every partial sum.
+    """
     stacked_channels: Count = 1
     """Stacking shifted copies of a thin input fills the lanes only if each has a multiple of this many channels."""
     node_cycles: Cycles = 0

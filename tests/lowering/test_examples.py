@@ -149,3 +149,9 @@ def test_a_deep_volume_is_a_few_nodes_on_a_device_of_batch_one_that_asks_for_few
     result = lowered(model, target(cost={"node_penalty": 10**9}), {"x": Net().weights(1, 2, 60, 7, 6)}, tolerance=0)
     assert result.report.layers[0].outcome.startswith("frames as rows")
     assert result.report.after.nodes < 20
+
+
+def test_a_device_that_will_quantize_the_result_gets_no_partial_sums():
+    model = single_conv((1, 64, 4, 4, 4), 64, 64, 3, 3, 3, pads=[1] * 6)
+    assert "Add" in ops(lowered(model, FLAT).model)
+    assert "Add" not in ops(lowered(model, target(cost={"single_sums": True})).model)

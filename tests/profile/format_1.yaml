@@ -54,6 +54,7 @@ memory: {input_bytes: 1.5 MiB, weight_bytes: 65536, element_bytes: 2, bytes_per_
 array: {input_lanes: 16, output_lanes: 32, depthwise: windows, depthwise_lanes: 32, zero_skip: true}
 cost:
   node_penalty: 500
+  single_sums: true
   stacked_channels: 8
   node_cycles: 100
   weight_copy_cycles_per_byte: 0.25
