@@ -19,6 +19,7 @@ from convlower.planning import KEEP, Choice, GraphBuilder, Planner
 from convlower.rules import OperatorPass
 
 SYMBOLIC = "some of its sizes are symbolic: give them with --input-shape"
+_DATA_DEPENDENT = "some of its sizes are known only at run time"
 _ACTIVATIONS = ("Relu", "Clip", "LeakyRelu")
 
 
@@ -41,11 +42,14 @@ class Lowering:
         self._b: GraphBuilder = GraphBuilder(planner, outer._b if outer else None)
         self.outcome: Outcome = outer.outcome if outer else Outcome(pending_scales=self._b.constants.pending)
         self._readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        self._open_sizes: str = outer._open_sizes if outer else SYMBOLIC  # Why a size may not be known.
         self._finished: set[Node] = set()  # Activations that went into the layer before them.
 
     def graph(self, source: Graph, style: IoLayout | None, step: Callable[[], None] = lambda: None) -> Graph:
         """A body, whose inputs and outputs must keep their shapes, has no `style`."""
         self._readers = source.readers()
+        if style is not None and all(is_static(value.shape) for value in source.inputs):
+            self._open_sizes = _DATA_DEPENDENT
         inputs = [self._input(value, style) for value in source.inputs]
         for node in source.nodes:
             self._b.origin, self._b.rule = node.name, ""
@@ -174,7 +178,7 @@ class Lowering:
         if layer is None:
             raise Decline("the shape of its weights is not known")
         if windows.pads_need_sizes(node, layer):
-            raise Decline(SYMBOLIC)
+            raise Decline(self._open_sizes)
         legal = self._device.takes(layer) and self._device.objection(node) is None
         try:
             layer, absorbed = self._rewritable(node, layer, x)
@@ -183,7 +187,7 @@ class Lowering:
         except Decline as decline:
             if legal:
                 return None
-            raise Decline(f"{decline}; {SYMBOLIC}") if layer.open_sized else decline from None
+            raise Decline(f"{decline}; {self._open_sizes}") if layer.open_sized else decline from None
         self.outcome.choices[node.name] = choices = self._weighed_with_zeros(node, legal, choices)
         if choices[0].plan is KEEP and legal:
             return None
@@ -237,7 +241,7 @@ class Lowering:
             if node.op not in rule.ops or (node.domain and grid_of(node) is None):
                 continue
             try:
-                _require_known(node, sizes=not rule.any_size)
+                self._require_known(node, sizes=not rule.any_size)
                 return self._by_pass(rule, node, xs)
             except TooManyNodes:
                 raise
@@ -251,6 +255,13 @@ class Lowering:
         misses = (miss for value in (*node.operands, *node.outputs) for miss in self._device.tensor_misses(value))
         return self._device.objection(node) or next((f"{miss.limit} allows {miss.allowed}" for miss in misses), None)
 
+    def _require_known(self, node: Node, sizes: bool) -> None:
+        for value in filter(lambda each: each.name, (*node.operands, *node.outputs)):
+            if value.dtype is None:
+                raise Decline(f"the type of {value.name!r} is not known")
+            if sizes and not is_static(value.shape):
+                raise Decline(f"{value.name!r} is empty" if 0 in (value.shape or ()) else self._open_sizes)
+
     def _by_pass(self, rule: OperatorPass, node: Node, xs: list[Tensor]) -> list[Tensor]:
         self._b.rule = rule.lower.__name__.strip("_").replace("_", " ")
         if None in self._readers[node.outputs[0]]:
@@ -263,14 +274,6 @@ class Lowering:
 
 def _is_activation(node: Node) -> bool:
     return node.op in _ACTIVATIONS and len(node.inputs) == 1
-
-
-def _require_known(node: Node, sizes: bool) -> None:
-    for value in filter(lambda each: each.name, (*node.operands, *node.outputs)):
-        if value.dtype is None:
-            raise Decline(f"the type of {value.name!r} is not known")
-        if sizes and not is_static(value.shape):
-            raise Decline(f"{value.name!r} is empty" if 0 in (value.shape or ()) else SYMBOLIC)
 
 
 def _made_for(node: Node, view: View) -> bool:

@@ -8,7 +8,8 @@ from convlower.graph.ir import Node, Value
 from convlower.rules import operator_pass
 
 _WEIGHTS, _LENGTHS, _STATES = slice(1, 4), 4, 5  # Positions among the inputs.
-_PER_DIRECTION = ("activations", "activation_alpha", "activation_beta")
+_MOST_INPUTS = 8
+_ACTIVATIONS = ("activations", "activation_alpha", "activation_beta")
 
 
 @operator_pass("RNN", "GRU", "LSTM")
@@ -17,21 +18,17 @@ def unroll(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
     steps, direction = xs[0].shape[0], node.attrs.get("direction", "forward")
     if not node.outputs[0].name or b.device.fits(node.outputs[0].shape or ()):
         raise Decline("only a sequence that the target cannot hold is unrolled")
-    if node.attrs.get("layout") or any(name in node.attrs for name in _PER_DIRECTION):
+    if node.attrs.get("layout") or any(name in node.attrs for name in _ACTIVATIONS):
         raise Decline("a batch-first layout, or activations of its own, are not handled")
     if (lengths := node.input(_LENGTHS)) is not None and (lengths.data is None or (lengths.data != steps).any()):
         raise Decline("sequences of several lengths cannot be unrolled")
     tensors = dict(zip(node.operands, xs, strict=True))
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    per_direction = {at: tensors[value] for at, value in enumerate(node.inputs) if value and at not in (0, _LENGTHS)}
+    backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     results = []
     for index, backward in enumerate(backwards):
-        own = [
-            b.value(b.slice(tensors[value], {0: range(index, index + 1)}))
-            if value and at not in (0, _LENGTHS)
-            else None
-            for at, value in enumerate(map(node.input, range(8)))
-        ]
-        results.append(_one_direction(b, node, xs[0], own, backward))
+        own = {at: b.value(b.slice(x, {0: range(index, index + 1)})) for at, x in per_direction.items()}
+        results.append(_one_direction(b, node, xs[0], [own.get(at) for at in range(_MOST_INPUTS)], backward))
     sequences, *states = zip(*results, strict=True)
     sequence = b.concat([b.reshape(each, (steps, 1, *each.shape[1:])) for each in sequences], 1)
     return [sequence, *(b.concat(each, 0) for each in states)]

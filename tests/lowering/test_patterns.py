@@ -7,6 +7,8 @@ from support.harness import assert_runs_in_integers, lowered, ops
 from support.net import Net
 from support.targets import FLAT, TINY, target
 
+import convlower
+
 ints = np.array
 CLIP = (1, 4, 3, 5, 6)
 
@@ -132,3 +134,10 @@ def test_a_sequence_where_the_batch_must_be_one(op, gates, states, direction):
 def test_grid_sample_of_a_batch():
     net = Net()
     lowered(net.model(net.GridSample(net.input(2, 3, 5, 6), net.input(2, 4, 4, 2))), FLAT)
+
+
+def test_sizes_that_depend_on_the_data_are_not_blamed_on_the_inputs():
+    net = Net()
+    model = net.model(net.Unsqueeze(net.NonZero(net.input(4, 4)), ints([0, 1, 2])))
+    with pytest.raises(convlower.NotLegalError, match="known only at run time"):
+        convlower.compile(model, FLAT)
