@@ -20,14 +20,14 @@ _HEADROOM = 1.1  # For inputs a little beyond those seen.
 
 def calibrate(graph: Graph, model: Stored, scales: Collection[Value], feeds: Sequence[Feed]) -> None:
     """Set each scale so that its grid spans what the data makes of its partial sum. `model` is `graph`, written."""
-    roundings = [node for node in graph.nodes if node.op == "QuantizeLinear" and node.inputs[1] in scales]
+    peaks = dict.fromkeys(scales, 0.0)
+    roundings = [node for node in graph.nodes if node.op == "QuantizeLinear" and node.inputs[1] in peaks]
     if missed := set(scales) - {node.inputs[1] for node in roundings}:
         raise NotLegalError(f"{missed.pop().name}: partial sums inside an If, Loop or Scan cannot be calibrated")
     probe, names = unrounded(model, [scale.name for scale in scales]), [node.operands[0].name for node in roundings]
     for name in dict.fromkeys(names):
         probe.skeleton.graph.node.append(helper.make_node("Abs", [name], [f"{name}#abs"]))
         probe.skeleton.graph.node.append(helper.make_node("ReduceMax", [f"{name}#abs"], [f"{name}#peak"]))
-    peaks = dict.fromkeys(scales, 0.0)
     try:
         session = Session(probe, [f"{name}#peak" for name in names])
         for feed in feeds:

@@ -55,4 +55,8 @@ ops:
   Reshape: {host: true}
   Slice: {step: [1]}  # unknown; a safe choice
 
-cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum
+# With no array to count cycles on, the penalty keeps rewrites from spending many nodes to save a few multiplications.
+# It is chosen, not measured.
+cost:
+  node_penalty: 1000000
+  single_sums: true  # its toolchain quantizes, and would round each partial sum

@@ -44,5 +44,9 @@ pool:
 # Known for the RK3588, and a safe choice here.
 ops:
   Slice: {step: [1]}
-  Pad: {modes: [constant, reflect]}
+  Pad: {modes: [constant, reflect], axis: [2, 3]}
   SpaceToDepth: {host: true}
+
+# With no array to count cycles on, the penalty keeps rewrites from spending many nodes to save a few multiplications.
+# It is chosen, not measured.
+cost: {node_penalty: 1000000}

@@ -41,7 +41,11 @@ pool:
 # Known for the RK3588, and a safe choice here.
 ops:
   Slice: {step: [1]}
-  Pad: {modes: [constant, reflect]}
+  Pad: {modes: [constant, reflect], axis: [2, 3]}
   SpaceToDepth: {host: true}
 
-cost: {single_sums: true}  # its toolchain quantizes, and would round each partial sum
+# With no array to count cycles on, the penalty keeps rewrites from spending many nodes to save a few multiplications.
+# It is chosen, not measured.
+cost:
+  node_penalty: 1000000
+  single_sums: true  # its toolchain quantizes, and would round each partial sum

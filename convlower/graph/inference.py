@@ -155,10 +155,13 @@ def _signature(node: Node, proto: onnx.NodeProto) -> Hashable:
     """Equal for nodes that must have equal output types."""
     if node.bodies or any(value.dtype is None for value in node.operands):
         return node
-    operands = tuple(
-        value and (value.dtype, value.shape, value.data.tobytes() if value.data is not None and _small(value) else None)
-        for value in node.inputs
-    )
+    # A window's weights decide no shape, and its result is only worked out here if its input is constant too.
+    by_data = not windows.is_window(node) or node.operands[0].data is not None
+
+    def contents(value: Value) -> bytes | None:
+        return value.data.tobytes() if by_data and value.data is not None and _small(value) else None
+
+    operands = tuple(value and (value.dtype, value.shape, contents(value)) for value in node.inputs)
     return node.op, tuple(a.SerializeToString() for a in proto.attribute), operands, tuple(map(bool, proto.output))
 
 

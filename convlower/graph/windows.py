@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ from convlower.errors import Decline, ModelError
 from convlower.filters import Filters
 from convlower.geometry import Axis, TransposedAxis
 from convlower.graph import limits
-from convlower.graph.ir import UNKNOWN, Node, Value
+from convlower.graph.ir import UNKNOWN, Node, Shape, Value
 from convlower.graph.quantization import stored_form
 from convlower.layers import STAND_IN_SIZE, Conv, Layer, Pool, PoolKind
 
 LOWERABLE = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _WEIGHT_INPUT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
+_GEOMETRY = (
+    "auto_pad", "ceil_mode", "count_include_pad", "dilations", "group", "kernel_shape", "output_padding",
+    "output_shape", "pads", "strides",
+)  # fmt: skip
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 
@@ -36,24 +41,33 @@ def describe(node: Node) -> Layer | None:
     """The node's geometry, without its weights. None if it is no window, or if its kernel is not known."""
     if not is_window(node) or not node.operands:
         return None
-    x, weight, attrs = node.operands[0], weight_of(node), node.attrs
+    x, weight = node.operands[0], weight_of(node)
     if weight is not None and (weight.shape is None or UNKNOWN in weight.shape):
         return None
-    kernel = weight.shape[2:] if weight is not None and weight.shape else attrs.get("kernel_shape", ())
-    shape = x.shape if x.shape is not None else (UNKNOWN,) * (len(kernel) + 2)
-    axes = tuple(_axis(node, i, len(kernel), size, kernel[i]) for i, size in enumerate(shape[2:]))
+    attrs = tuple((name, node.attrs[name]) for name in _GEOMETRY if name in node.attrs)
+    return _described(node.op, x.shape, weight.shape if weight else None, x.quant is not None, attrs)
+
+
+@lru_cache(maxsize=4096)  # A lowered graph has thousands of windows, and few that differ.
+def _described(
+    op: str, shape: Shape | None, weights: Shape | None, quantized: bool, attributes: tuple[tuple[str, Any], ...]
+) -> Layer:
+    attrs = dict(attributes)
+    kernel = weights[2:] if weights else attrs.get("kernel_shape", ())
+    shape = shape if shape is not None else (UNKNOWN,) * (len(kernel) + 2)
+    axes = tuple(_axis(op, attrs, i, len(kernel), size, kernel[i]) for i, size in enumerate(shape[2:]))
     common: dict[str, Any] = {
         "batch": max(shape[0], 1),
         "axes": axes,
         "open_sized": min(shape) < 1,
-        "quantized": x.quant is not None,
+        "quantized": quantized,
     }
-    if weight is None or weight.shape is None:
-        kind: PoolKind = "max" if node.op == "MaxPool" else "mean" if attrs.get("count_include_pad") else "inner_mean"
-        ceil = bool(attrs.get("ceil_mode")) and not auto_pad(node).startswith("SAME")
+    if weights is None:
+        kind: PoolKind = "max" if op == "MaxPool" else "mean" if attrs.get("count_include_pad") else "inner_mean"
+        ceil = bool(attrs.get("ceil_mode")) and not attrs.get("auto_pad", "").startswith("SAME")
         return Pool(groups=max(shape[1], 1), kind=kind, ceil=ceil, **common).simplified()
-    groups, (first, second) = attrs.get("group", 1), weight.shape[:2]
-    group_in, group_out = (first // groups, second) if node.op == "ConvTranspose" else (second, first // groups)
+    groups, (first, second) = attrs.get("group", 1), weights[:2]
+    group_in, group_out = (first // groups, second) if op == "ConvTranspose" else (second, first // groups)
     return Conv(groups=groups, group_in=group_in, group_out=group_out, **common)
 
 
@@ -162,12 +176,12 @@ def _fault(node: Node) -> str | None:
     return None
 
 
-def _axis(node: Node, index: int, rank: int, size: int, kernel: int) -> Axis:
-    attrs, padding = node.attrs, auto_pad(node)
+def _axis(op: str, attrs: dict[str, Any], index: int, rank: int, size: int, kernel: int) -> Axis:
+    padding = attrs.get("auto_pad", "NOTSET")
     stride, dilation = (attrs[name][index] if name in attrs else 1 for name in ("strides", "dilations"))
     pads = attrs["pads"][index::rank] if "pads" in attrs else (0, 0)
     size = size if size > 0 else STAND_IN_SIZE + kernel * dilation
-    if node.op != "ConvTranspose":
+    if op != "ConvTranspose":
         axis = Axis(size, kernel, stride, dilation, *pads)
         return axis.same_padded(padding == "SAME_LOWER") if padding.startswith("SAME") else axis
     extra = attrs["output_padding"][index] if "output_padding" in attrs else 0

@@ -21,6 +21,8 @@ from convlower.device import Device
 from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, plan, window_pass
 
+_LARGEST_FACTOR_MAP = 1 << 16  # Past this, a Mul for each axis is better than one large constant.
+
 
 @window_pass(Pool, Stage.FORM, again=True)
 def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
@@ -36,14 +38,9 @@ def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
 def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
     if pool.ceil or not pool.padded or pool.kind == "mean" or pool.has_empty_window or device.takes(pool):
         return
-    if pool.kind == "inner_mean" and not pool.quantized:
+    if pool.kind == "inner_mean" and not pool.quantized and device.op_limits("Mul"):
         yield plan("borders corrected", _corrected)
-    if (
-        pool.quantized
-        or pool.kind == "inner_mean"
-        or any(axis.dilation > 1 for axis in pool.axes)
-        or not device.op_limits("Pad")
-    ):
+    elif pool.kind == "inner_mean" or any(axis.dilation > 1 for axis in pool.axes):
         yield plan("borders apart", _by_regions, next(i for i, axis in enumerate(pool.axes) if max(axis.pads) > 0))
 
 
@@ -68,11 +65,17 @@ def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
 
 
 def _corrected(b: Builder, pool: Pool, x: Tensor) -> Tensor:
-    counts = [np.array([len(axis.reads(output)) for output in range(axis.out)]) for axis in pool.axes]
-    factors = (prod(pool.kernel) / reduce(np.multiply.outer, counts))[None, None]
-    return b.elementwise(
-        "Mul", b.apply(replace(pool, kind="mean"), x), View.of(b.constant(factors, x.dtype, "border_factors"))
-    )
+    factors = []
+    for index, axis in enumerate(pool.axes):
+        if max(axis.pads) > 0:
+            real_inputs = np.array([len(axis.reads(output)) for output in range(axis.out)])
+            factors.append((axis.kernel / real_inputs).reshape(-1, *[1] * (len(pool.axes) - 1 - index)))
+    if prod(each.size for each in factors) <= _LARGEST_FACTOR_MAP:
+        factors = [reduce(np.multiply, factors)]
+    y = b.apply(replace(pool, kind="mean"), x)
+    for each in factors:
+        y = b.elementwise("Mul", y, View.of(b.constant(each, x.dtype, "border_factors")))
+    return y
 
 
 def _by_regions(b: Builder, pool: Pool, x: Tensor, index: int) -> Tensor:

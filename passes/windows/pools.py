@@ -20,6 +20,9 @@ from convlower.units import Topic, Unit
 
 from .depth import frames, stack
 
+_MOST_PIECES = 16  # Of a 2-D window. With more, rows and then columns take fewer.
+_MOST_STEPS = 16
+
 
 @window_pass(Pool, Stage.FORM, again=True)
 def floor_mode(pool: Pool, device: Device) -> Iterator[Plan]:
@@ -56,13 +59,12 @@ def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
     found = {tuple(_stages(pool, index, unit) for index in range(2)) for unit in device.objecting(pool, Topic.WINDOW)}
     for stages in sorted(found, key=repr):
         first, second = zip(*stages, strict=True)
-        if 1 < prod(axis.kernel for axis in first) < prod(pool.kernel):
-            yield plan(
-                f"a cascade from {'x'.join(str(axis.kernel) for axis in first)}", _one_after_another, first, second
-            )
+        if 1 < prod(axis.kernel for axis in first) < prod(pool.kernel) and all(map(_soon_done, first, second)):
+            label = f"a cascade from {'x'.join(str(axis.kernel) for axis in first)}"
+            yield plan(label, _one_after_another, first, second)
 
 
-@window_pass(Pool, Stage.POOL, again=True)
+@window_pass(Pool, Stage.POOL, again=True, any_size=True)
 def separate_axes(pool: Pool, device: Device) -> Iterator[Plan]:
     rows, columns = pool.axes
     if min(pool.kernel) > 1 and not device.takes(pool):
@@ -77,21 +79,21 @@ def split_pool(pool: Pool, device: Device) -> Iterator[Plan]:
         tuple(unit.limit("kernel", i).at_most(k) or 1 for i, k in enumerate(pool.kernel)) for unit in device.units(pool)
     }
     for lengths in sorted({*found, (1, 1)} - {pool.kernel}):
-        yield plan(f"pieces of {'x'.join(map(str, lengths))}", _in_pieces, list(map(chunks, pool.kernel, lengths)))
+        pieces = list(map(chunks, pool.kernel, lengths))
+        if min(pool.kernel) == 1 or prod(map(len, pieces)) <= _MOST_PIECES:
+            yield plan(f"pieces of {'x'.join(map(str, lengths))}", _in_pieces, pieces)
 
 
 def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:
-    if pool.kind == "mean" and pool.floored().axes != pool.axes:
-        counted = [axis.ceiled().leaving_pads(0, max(axis.ceiled().pad_end - axis.pad_end, 0)) for axis in pool.axes]
-        padded = b.read(
-            x,
-            [
-                axis.with_pads(axis.pad_begin, own.size - axis.size - axis.pad_begin)
-                for axis, own in zip(pool.axes, counted, strict=True)
-            ],
-        )
-        return b.apply(replace(pool, axes=tuple(counted), kind="inner_mean", ceil=False), padded)
-    return b.apply(pool.floored(), x)
+    floored = pool.floored()
+    if pool.kind != "mean" or floored.axes == pool.axes:
+        return b.apply(floored, x)
+    # The declared pads count and the overhang does not, so the first become real zeros.
+    counted, overhanging = [], []
+    for declared, axis in zip(pool.axes, floored.axes, strict=True):
+        counted.append(axis.with_pads(axis.pad_begin, min(axis.pad_end, declared.pad_end)))
+        overhanging.append(axis.leaving_pads(0, max(axis.pad_end - declared.pad_end, 0)))
+    return b.apply(replace(floored, axes=tuple(overhanging), kind="inner_mean"), b.read(x, counted))
 
 
 def _picked(b: Builder, pool: Pool, x: Tensor) -> Tensor:
@@ -123,6 +125,11 @@ def _in_pieces(b: Builder, pool: Pool, x: Tensor, pieces: Sequence[Sequence[rang
         for part, own in zip(parts, exact, strict=True)
     ]
     return b.mix(pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.finish)
+
+
+def _soon_done(first: Axis, second: Axis) -> bool:
+    """At stride 1 each step of a cascade shortens the window only by its own length."""
+    return first.kernel == 1 or first.stride > 1 or second.kernel <= _MOST_STEPS * (first.kernel - 1)
 
 
 def _stages(pool: Pool, index: int, unit: Unit) -> tuple[Axis, Axis]:
