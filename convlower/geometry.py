@@ -113,6 +113,14 @@ class Axis:
         """The axis after all but these pads have been applied to the input itself."""
         return Axis(self.padded - begin - end, self.kernel, self.stride, self.dilation, begin, end)
 
+    def unpadded(self) -> Axis:
+        """The axis after its pads and crops have been applied to the input itself."""
+        return self.leaving_pads(0, 0)
+
+    def strip(self, outputs: int) -> Axis:
+        """The window for this many outputs, on exactly the input that they read."""
+        return self.outputs(range(outputs)).tight().unpadded()
+
     def taps(self, taps: range) -> Axis:
         """The window of some of the taps, which may lie beyond the kernel's ends. Its outputs are the same."""
         dilation = self.dilation * taps.step if len(taps) > 1 else 1

@@ -85,6 +85,9 @@ class Layer:
         """The same taps over other axes; axes of one tap may come and go."""
         return replace(self, axes=tuple(axes))
 
+    def unpadded(self) -> Self:
+        return self.on([axis.unpadded() for axis in self.axes])
+
     def on_axis(self, index: int, axis: Axis) -> Self:
         return self.on((*self.axes[:index], axis, *self.axes[index + 1 :]))
 

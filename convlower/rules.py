@@ -60,6 +60,11 @@ def plan(
     return Plan(label, lambda b, layer, x: build(b, layer, x, *args, **kwargs))
 
 
+def by(sizes: Iterable[int]) -> str:
+    """For labels: `3x5`."""
+    return "x".join(map(str, sizes))
+
+
 @dataclass(frozen=True)
 class WindowPass:
     """Offers plans for layers of one kind. It takes part in the first of its stages that a layer has not passed."""

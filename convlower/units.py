@@ -13,7 +13,7 @@ from convlower.geometry import ceil_div
 from convlower.layers import Conv, Layer, Pool
 from convlower.profile import Limit, WindowRule
 from convlower.profile.limit import ANY
-from convlower.profile.schema import Memory
+from convlower.profile.performance import Memory
 
 
 class Topic(IntFlag):

@@ -3,7 +3,8 @@
 from convlower.profile.editor import json_schema
 from convlower.profile.limit import Limit
 from convlower.profile.loader import builtin_names, builtin_text, load_target, profile_files
-from convlower.profile.schema import Array, OpLimits, Target, WindowRule
+from convlower.profile.performance import Array
+from convlower.profile.schema import OpLimits, Target, WindowRule
 
 __all__ = [
     "Array",

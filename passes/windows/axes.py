@@ -56,14 +56,17 @@ def _reshaped(b: Builder, layer: Layer, x: Tensor, axes: tuple[Axis, ...]) -> Te
 
 
 def _in_batches(b: Builder, layer: Layer, x: Tensor, size: int) -> Tensor:
+    def some_samples(run: range, part: Tensor) -> Tensor:
+        return b.apply(replace(layer, batch=len(run)), part)
+
     b.reserve(layer.batch // size)
     runs = chunks(layer.batch, size)
-    return b.concat(
-        b.each(runs, b.split(x, 0, runs), lambda run, part: b.apply(replace(layer, batch=len(run)), part)), 0
-    )
+    return b.concat(b.each(runs, b.split(x, 0, runs), some_samples), 0)
 
 
 def _as_stored(b: Builder, conv: Conv, x: Tensor) -> Tensor:
-    return b.per_position(
-        x, lambda maps: b.apply(replace(conv.on([Axis(n) for n in maps.shape[2:]]), batch=maps.shape[0]), maps)
-    )
+    def on_maps(maps: Tensor) -> Tensor:
+        batch, _, rows, columns = maps.shape
+        return b.apply(replace(conv.on([Axis(rows), Axis(columns)]), batch=batch), maps)
+
+    return b.per_position(x, on_maps)

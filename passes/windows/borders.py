@@ -49,7 +49,7 @@ def exchange_pads(layer: Layer, device: Device) -> Iterator[Plan]:
 
 
 def _explicitly_padded(b: Builder, layer: Layer, x: Tensor) -> Tensor:
-    return b.apply(layer.on([axis.leaving_pads(0, 0) for axis in layer.axes]), b.read(x, layer.axes, layer))
+    return b.apply(layer.unpadded(), b.read(x, layer.axes, layer))
 
 
 def _borders(axis: Axis, name: str, unit: Unit) -> list[Border]:

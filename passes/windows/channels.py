@@ -13,7 +13,7 @@ from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import ceil_div, chunks, even_sizes
 from convlower.layers import Conv, Layer
-from convlower.profile import Limit
+from convlower.profile import Limit, WindowRule
 from convlower.rules import Plan, Stage, plan, window_pass
 from convlower.units import Topic, Unit
 
@@ -27,11 +27,10 @@ def split_channels(conv: Conv, device: Device) -> Iterator[Plan]:
         return
     found: set[tuple[int, int]] = set()
     for unit in device.objecting(conv, Topic.CHANNELS | Topic.SIZE):
-        shapes = (
-            _input_chunks(replace(conv, group_out=n), device, unit)
-            for n in _chunk_sizes(conv.group_out, unit.rule.out_channels, device)
-        )
-        found |= next(filter(None, shapes), set())
+        for outs in _chunk_sizes(conv.group_out, unit.rule.out_channels, device):
+            if fitting := _input_chunks(replace(conv, group_out=outs), device, unit):
+                found |= {(outs, ins) for ins in fitting}
+                break
     for outs, ins in sorted(found - {(conv.group_out, conv.group_in)}):
         yield plan(f"{ins} channels into {outs} at a time", _in_chunks, outs, ins)
 
@@ -51,50 +50,42 @@ def largest_chunks(total: int, limit: Limit, device: Device, unit: Unit, of_size
             continue
         if unit.takes(layer, Topic.SIZE):
             return found | {size}
-        if not found and unit.takes(
-            layer.on([axis.outputs(range(1)).tight().leaving_pads(0, 0) for axis in layer.axes]), Topic.SIZE
-        ):
+        if not found and unit.takes(layer.on([axis.strip(1) for axis in layer.axes]), Topic.SIZE):
             found = {size}
     return found
 
 
-def _input_chunks(conv: Conv, device: Device, unit: Unit) -> set[tuple[int, int]]:
+def _input_chunks(conv: Conv, device: Device, unit: Unit) -> set[int]:
     limit = unit.rule.in_channels & unit.rule.group_in_channels
-    sizes = largest_chunks(conv.group_in, limit, device, unit, lambda n: replace(conv, group_in=n))
-    return {(conv.group_out, size) for size in sizes}
+    return largest_chunks(conv.group_in, limit, device, unit, lambda n: replace(conv, group_in=n))
 
 
 def _chunk_sizes(total: int, limit: Limit, device: Device) -> list[int]:
     """Near-equal chunks, largest first; in whole passes of the array where that can be."""
     lanes = max(device.array.input_lanes, device.array.output_lanes) if device.array else 1
     sizes = (min(ceil_div(size, lanes) * lanes, total) if size > lanes else size for size in even_sizes(total))
-    return list(
-        dict.fromkeys(
-            size if limit.at_least(size) else limit.at_most(size) or 1
-            for size in sizes
-            if limit.values or limit.at_least(size)
-        )
-    )
+    if limit.values is None:
+        return list(dict.fromkeys(size for size in sizes if limit.at_least(size)))
+    return list(dict.fromkeys(min(size, max(limit.values)) for size in sizes))
 
 
 def _rounded_up(layer: Layer, unit: Unit) -> Layer | None:
     """The layer with the fewest idle channels that make its counts ones that the unit takes."""
-    if unit.takes(layer, _COUNTS) or not isinstance(layer, Conv):
-        return layer if unit.takes(layer, _COUNTS) else None
-    rule = unit.rule
-    if layer.groups == 1 and 1 in rule.groups:
-        ins = (rule.in_channels & rule.group_in_channels).at_least(layer.group_in)
-        outs = rule.out_channels.at_least(layer.group_out)
-        options = [replace(layer, group_in=ins, group_out=outs)] if ins and outs else []
-    else:
-        counts = range(layer.groups + 1, layer.groups + _MOST_IDLE_GROUPS)
-        fitting = (
-            n
-            for n in counts
-            if n in rule.groups and n * layer.group_in in rule.in_channels and n * layer.group_out in rule.out_channels
-        )
-        options = [replace(layer, groups=n) for n in [next(fitting, 0)] if n]
-    return next((option for option in options if unit.takes(option, _COUNTS)), None)
+    if unit.takes(layer, _COUNTS):
+        return layer
+    grown = _grown(layer, unit.rule) if isinstance(layer, Conv) else None
+    return grown if grown is not None and unit.takes(grown, _COUNTS) else None
+
+
+def _grown(conv: Conv, rule: WindowRule) -> Conv | None:
+    if conv.groups == 1 and 1 in rule.groups:
+        ins = (rule.in_channels & rule.group_in_channels).at_least(conv.group_in)
+        outs = rule.out_channels.at_least(conv.group_out)
+        return replace(conv, group_in=ins, group_out=outs) if ins and outs else None
+    for n in range(conv.groups + 1, conv.groups + _MOST_IDLE_GROUPS):
+        if n in rule.groups and n * conv.group_in in rule.in_channels and n * conv.group_out in rule.out_channels:
+            return replace(conv, groups=n)
+    return None
 
 
 def _in_chunks(b: Builder, conv: Conv, x: Tensor, outs: int, ins: int) -> Tensor:

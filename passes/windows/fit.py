@@ -19,7 +19,7 @@ from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import Axis, divisors
 from convlower.layers import Conv, Layer
-from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic, Unit
 
 
@@ -40,7 +40,7 @@ def drop_zero_taps(conv: Conv, device: Device) -> Iterator[Plan]:
     dilated = tuple(range(taps[0], taps[-1] + 1, gcd(*(tap - taps[0] for tap in taps)) or 1) for taps in used)
     for taps in dict.fromkeys((trimmed, dilated)):
         if tuple(map(len, taps)) != conv.kernel:
-            yield plan(f"zero taps dropped, leaving {'x'.join(str(len(each)) for each in taps)}", _only, taps)
+            yield plan(f"zero taps dropped, leaving {by(map(len, taps))}", _only, taps)
 
 
 @window_pass(Conv, Stage.REGROUP, Stage.KERNEL, Stage.FIT, again=True, decisive=True)
@@ -54,19 +54,12 @@ def drop_dead_taps(conv: Conv, device: Device) -> Iterator[Plan]:
 def fit_window(layer: Layer, device: Device) -> Iterator[Plan]:
     found: dict[tuple[Fit, ...], None] = {}
     for unit in device.objecting(layer, Topic.WINDOW):
-        fits = (
-            each
-            for each in product(*(_fits(layer, i, unit) for i in range(2)))
-            if unit.takes(_fitted(layer, each), Topic.WINDOW)
-        )
-        if best := min(fits, key=lambda each: prod(fit.kernel / fit.stride for fit in each), default=None):
+        options = product(_fits(layer, 0, unit), _fits(layer, 1, unit))
+        legal = (fits for fits in options if unit.takes(_fitted(layer, fits), Topic.WINDOW))
+        if best := min(legal, key=lambda fits: prod(fit.kernel / fit.stride for fit in fits), default=None):
             found |= dict.fromkeys([best, tuple(map(_centred, layer.axes, best))])
-    for each in found:
-        yield plan(
-            f"as {'x'.join(str(f.kernel) for f in each)} at stride {'x'.join(str(f.stride) for f in each)}",
-            _in_window,
-            each,
-        )
+    for fits in found:
+        yield plan(f"as {by(fit.kernel for fit in fits)} at stride {by(fit.stride for fit in fits)}", _in_window, fits)
 
 
 def _only(b: Builder, conv: Conv, x: Tensor, taps: Sequence[range]) -> Tensor:
@@ -74,19 +67,22 @@ def _only(b: Builder, conv: Conv, x: Tensor, taps: Sequence[range]) -> Tensor:
 
 
 def _fits(layer: Layer, index: int, unit: Unit) -> Iterator[Fit]:
+    """The windows that can hold this axis's. Some match the other axis's, for units that want the two equal."""
     axis, other = layer.axes[index], layer.axes[1 - index]
-    strides = {axis.stride} if layer.open_sized else set(divisors(axis.stride))
+    kernels, strides, dilations = (unit.limit(name, index) for name in ("kernel", "stride", "dilation"))
+    finer_strides = {axis.stride} if layer.open_sized else set(divisors(axis.stride))
+    finer_dilations = set(divisors(axis.dilation)) if isinstance(layer, Conv) else {axis.dilation}
+    # One output has no use for a stride, nor one tap for a dilation, so any will do.
     if axis.out == 1:
-        strides |= {*divisors(other.stride), unit.limit("stride", index).at_least(1) or 1}
-    dilations = set(divisors(axis.dilation)) if isinstance(layer, Conv) else {axis.dilation}
+        finer_strides |= {*divisors(other.stride), strides.at_least(1) or 1}
     if axis.kernel == 1:
-        dilations |= {*divisors(other.dilation), unit.limit("dilation", index).at_least(1) or 1}
-    for dilation, stride in product(sorted(dilations), sorted(strides)):
-        if dilation in unit.limit("dilation", index) and stride in unit.limit("stride", index):
+        finer_dilations |= {*divisors(other.dilation), dilations.at_least(1) or 1}
+    for dilation, stride in product(sorted(finer_dilations), sorted(finer_strides)):
+        if dilation in dilations and stride in strides:
             needed = _taps_needed(axis, dilation)
             wanted = (needed, max(needed, other.kernel), max(needed, other.span)) if isinstance(layer, Conv) else ()
-            kernels = {unit.limit("kernel", index).at_least(n) or needed for n in wanted} or {needed}
-            yield from (Fit(kernel, dilation, stride) for kernel in sorted(kernels))
+            sizes = {kernels.at_least(size) or needed for size in wanted} or {needed}
+            yield from (Fit(kernel, dilation, stride) for kernel in sorted(sizes))
 
 
 def _taps_needed(axis: Axis, dilation: int) -> int:

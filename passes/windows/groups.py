@@ -41,11 +41,7 @@ def merge_groups(conv: Conv, device: Device) -> Iterator[Plan]:
         label = f"blocks of {size}"
         if size < conv.groups:
             yield plan(label, _in_chunks, size, size)
-        if (
-            not refused
-            or size == conv.groups
-            or any(unit.rule.groups.at_least(2) for unit in device.units(conv.merged(conv.groups)))
-        ):
+        if not refused or size == conv.groups or any(rule.groups.at_least(2) for rule in device.target.conv):
             yield plan(label, _in_chunks, conv.groups - conv.groups % size, size)
 
 
@@ -62,9 +58,8 @@ def split_groups(layer: Layer, device: Device) -> Iterator[Plan]:
 
 
 def _on_repeats(b: Builder, conv: Conv, x: Tensor) -> Tensor:
-    return b.apply(
-        replace(conv, groups=conv.out_channels, group_out=1), b.concat_groups([x] * conv.group_out, conv.groups)
-    )
+    depthwise = replace(conv, groups=conv.out_channels, group_out=1)
+    return b.apply(depthwise, b.concat_groups([x] * conv.group_out, conv.groups))
 
 
 def _in_chunks(b: Builder, layer: Layer, x: Tensor, size: int, block: int = 1) -> Tensor:

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
-from convlower.geometry import NO_TAP, Axis, ceil_div, chunks, divisors
+from convlower.geometry import NO_TAP, Axis, TapTable, ceil_div, chunks, divisors
 from convlower.layers import Conv
-from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic, Unit
 
 Pieces = Sequence[Sequence[range]]  # For each axis, the taps of each piece.
@@ -33,9 +34,7 @@ def split_kernel(conv: Conv, device: Device) -> Iterator[Plan]:
     for label, build, options in (("added", added, to_add), ("stacked", stacked, to_stack)):
         for lengths_of_axes in sorted(options - {conv.kernel}, reverse=True):
             pieces = list(map(chunks, conv.kernel, lengths_of_axes))
-            yield plan(
-                f"{prod(map(len, pieces))} pieces of {'x'.join(map(str, lengths_of_axes))} {label}", build, pieces
-            )
+            yield plan(f"{prod(map(len, pieces))} pieces of {by(lengths_of_axes)} {label}", build, pieces)
 
 
 def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
@@ -49,31 +48,39 @@ def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
 
 def stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces, thin: bool = False) -> Tensor:
     """With `thin`, each piece reads only the positions that its stride and dilation can reach."""
-    full = [
-        [range(p.start, p.start + len(own[0]) * p.step, p.step) for p in _used(conv, i, own)]
-        for i, own in enumerate(pieces)
-    ]
-    b.reserve(prod(map(len, full)))
-    reach = [axis.taps(range(max(piece[-1] for piece in own) + 1)) for axis, own in zip(conv.axes, full, strict=True)]
-    padded = b.read(x, reach)
-    windows = [
-        [_window(axis.leaving_pads(0, 0), piece, thin) for piece in own] for axis, own in zip(reach, full, strict=True)
-    ]
-    parts = [b.subsample(padded, [run for run, _ in place]) for place in product(*windows)]
-    tables = [
-        (tuple(tuple(t if t < k else NO_TAP for t in piece) for piece in own),)
-        for k, own in zip(conv.kernel, full, strict=True)
-    ]
-    return b.apply(conv.rearranged([own[0][1] for own in windows], tables), b.concat_groups(parts, conv.groups))
+    stacks = [_stack(conv, index, own, thin) for index, own in enumerate(pieces)]
+    b.reserve(prod(len(stack.reads) for stack in stacks))
+    padded = b.read(x, [stack.reach for stack in stacks])
+    shifted = [b.subsample(padded, place) for place in product(*(stack.reads for stack in stacks))]
+    one_conv = conv.rearranged([stack.window for stack in stacks], [stack.table for stack in stacks])
+    return b.apply(one_conv, b.concat_groups(shifted, conv.groups))
+
+
+class _Stack(NamedTuple):
+    """The pieces of one axis, all filled to one length."""
+
+    reach: Axis  # The window of them all, whose pads the input gets once.
+    reads: list[range]  # The padded positions that each one reads.
+    window: Axis  # Any one of them, on those positions.
+    table: TapTable
+
+
+def _stack(conv: Conv, index: int, pieces: Sequence[range], thin: bool) -> _Stack:
+    axis, length = conv.axes[index], len(pieces[0])
+    filled = [range(piece.start, piece.start + length * piece.step, piece.step) for piece in _used(conv, index, pieces)]
+    reach = axis.taps(range(max(piece[-1] for piece in filled) + 1))
+    reads, windows = zip(*(_window(reach.unpadded(), piece, thin) for piece in filled), strict=True)
+    taps = tuple(tuple(tap if tap < axis.kernel else NO_TAP for tap in piece) for piece in filled)
+    return _Stack(reach, list(reads), windows[0], (taps,))
 
 
 def _window(axis: Axis, piece: range, thin: bool) -> tuple[range, Axis]:
     """The positions of an unpadded axis that a piece reads, and its window over them."""
     own = axis.taps(piece)
     if not thin:
-        return range(-own.pad_begin, own.size + own.pad_end), own.leaving_pads(0, 0)
+        return range(-own.pad_begin, own.size + own.pad_end), own.unpadded()
     kept, thinned = own.thinned(own.common_step)
-    thinned = thinned.tight().leaving_pads(0, 0)
+    thinned = thinned.tight().unpadded()
     return kept[: thinned.size], thinned
 
 

@@ -15,7 +15,7 @@ from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import Axis, chunks, divisors
 from convlower.layers import Pool
-from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic, Unit
 
 from .depth import frames, stack
@@ -60,7 +60,7 @@ def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
     for stages in sorted(found, key=repr):
         first, second = zip(*stages, strict=True)
         if 1 < prod(axis.kernel for axis in first) < prod(pool.kernel) and all(map(_soon_done, first, second)):
-            label = f"a cascade from {'x'.join(str(axis.kernel) for axis in first)}"
+            label = f"a cascade from {by(axis.kernel for axis in first)}"
             yield plan(label, _one_after_another, first, second)
 
 
@@ -81,7 +81,7 @@ def split_pool(pool: Pool, device: Device) -> Iterator[Plan]:
     for lengths in sorted({*found, (1, 1)} - {pool.kernel}):
         pieces = list(map(chunks, pool.kernel, lengths))
         if min(pool.kernel) == 1 or prod(map(len, pieces)) <= _MOST_PIECES:
-            yield plan(f"pieces of {'x'.join(map(str, lengths))}", _in_pieces, pieces)
+            yield plan(f"pieces of {by(lengths)}", _in_pieces, pieces)
 
 
 def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:

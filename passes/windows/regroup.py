@@ -19,7 +19,7 @@ from convlower.device import Device
 from convlower.geometry import Axis, ceil_div
 from convlower.layers import Conv
 from convlower.profile import Array
-from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.rules import Plan, Stage, by, plan, window_pass
 
 Blocks = tuple[tuple[int, int], ...]  # For each axis, how many inputs and how many outputs move into channels.
 _WORTHWHILE = 0.85  # A regrouping must save this much computing to be priced.
@@ -31,7 +31,7 @@ def regroup_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     if device.idles(conv) and not conv.pointwise:
         options = [sorted({*(n for n in (1, 2, 4, 8) if n < axis.out), axis.out}) for axis in conv.axes]
         for blocks in promising(conv, device, options):
-            yield plan(f"phases of {'x'.join(str(outputs) for _, outputs in blocks)}", in_blocks, blocks)
+            yield plan(f"phases of {by(outputs for _, outputs in blocks)}", in_blocks, blocks)
 
 
 @window_pass(Conv, Stage.REGROUP)
@@ -99,15 +99,13 @@ def _tile(axis: Axis, count: int, index: int) -> Axis:
 
 
 def _tiled(conv: Conv, tiles: Sequence[int]) -> Conv:
-    axes = [_tile(axis, count, 0).leaving_pads(0, 0) for axis, count in zip(conv.axes, tiles, strict=True)]
+    axes = [_tile(axis, count, 0).unpadded() for axis, count in zip(conv.axes, tiles, strict=True)]
     return conv.on(axes).repeated(prod(tiles))
 
 
 def _in_tiles(b: Builder, conv: Conv, x: Tensor, tiles: Sequence[int]) -> Tensor:
-    places = product(
-        *([_tile(axis, count, i) for i in range(count)] for axis, count in zip(conv.axes, tiles, strict=True))
-    )
-    y = b.apply(_tiled(conv, tiles), b.concat([b.read(x, place) for place in places], 1))
+    row_tiles, column_tiles = ([_tile(axis, n, i) for i in range(n)] for axis, n in zip(conv.axes, tiles, strict=True))
+    y = b.apply(_tiled(conv, tiles), b.concat([b.read(x, place) for place in product(row_tiles, column_tiles)], 1))
     batch, channels, rows, columns = (*conv.out_shape[:2], *y.shape[2:])
     woven = b.transpose(b.reshape(y, (batch, *tiles, channels, rows, columns)), (0, 3, 1, 4, 2, 5))
     return b.cropped(b.reshape(woven, (batch, channels, tiles[0] * rows, tiles[1] * columns)), conv.out_shape)

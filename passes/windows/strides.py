@@ -17,7 +17,7 @@ from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import Axis, ceil_div, divisors
 from convlower.layers import Conv, Finish, Layer
-from convlower.rules import Plan, Stage, plan, window_pass
+from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic
 
 from .kernel import added, stacked
@@ -37,7 +37,7 @@ def subsample_input(layer: Layer, device: Device) -> Iterator[Plan]:
 @window_pass(Conv, Stage.STRIDE)
 def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
     for phases in _phase_counts(conv, device):
-        name = f"{'x'.join(map(str, phases))} stride phases"
+        name = f"{by(phases)} stride phases"
         yield plan(f"{name} in channels", in_blocks, tuple((count, 1) for count in phases))
         pieces = [[range(first, k, q) for first in range(min(q, k))] for k, q in zip(conv.kernel, phases, strict=True)]
         if 1 < prod(map(len, pieces)) <= _MOST_ADDED_PHASES:
@@ -52,7 +52,7 @@ def gather_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     if conv.groups == 1 and device.array is not None and _phase_counts(conv, device):
         for counts in product(*(divisors(axis.stride) for axis in conv.axes)):
             if 1 < prod(counts) <= _MOST_GATHERED_CHANNELS // conv.in_channels and 0 <= counts[1] - counts[0] <= 1:
-                yield plan(f"{counts[0]}x{counts[1]} stride phases gathered by a Conv", _gathered, counts)
+                yield plan(f"{by(counts)} stride phases gathered by a Conv", _gathered, counts)
 
 
 @window_pass(Conv, Stage.SPREAD)
@@ -78,7 +78,7 @@ def _phase_counts(conv: Conv, device: Device) -> list[tuple[int, ...]]:
 
 def _subsampled(b: Builder, layer: Layer, x: Tensor) -> Tensor:
     if not all(axis.thinned(axis.common_step)[0] for axis in layer.axes):
-        x, layer = b.read(x, layer.axes, layer), layer.on([axis.leaving_pads(0, 0) for axis in layer.axes])
+        x, layer = b.read(x, layer.axes, layer), layer.unpadded()
     runs, axes = zip(*(axis.thinned(axis.common_step) for axis in layer.axes), strict=True)
     return b.apply(layer.on(axes), b.subsample(x, runs))
 
@@ -97,7 +97,7 @@ def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tenso
         filters=b.pattern("gather_phases", one_hot, 1, x), finish=Finish(x.quant) if x.quant else None,
     )  # fmt: skip
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
-        x, gather = b.read(x, axes), gather.on([axis.leaving_pads(0, 0) for axis in axes])
+        x, gather = b.read(x, axes), gather.unpadded()
     return b.apply(conv.blocked([(count, 1) for count in counts]), b.place(gather, x))
 
 
