@@ -61,6 +61,8 @@ class Compilation:
         self._graph.sweep()
         self._feeds = [] if options.inputs is None else load_feeds(options.inputs, self._graph.inputs)
         self._before = Ledger(self._graph, target)
+        if options.max_cycles is not None and self._before.uncounted:
+            raise InputError("--max-cycles cannot be checked while sizes are symbolic; give them with --input-shape")
         self.report = Report(
             status="done",
             message="",
@@ -70,6 +72,7 @@ class Compilation:
             opset=source.opset,
             before=self._before.figures(),
             lossy_pruning=pruning,
+            uncounted_layers=self._before.uncounted,
         )
 
     def run(self) -> Result:

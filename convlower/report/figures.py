@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from convlower.cost import Cost, node_cost, peak_memory
+from convlower.graph import windows
 from convlower.graph.inference import read_type
 from convlower.graph.ir import Graph, Value
 from convlower.io_layout import Layout
@@ -36,6 +37,7 @@ class Ledger:
         self._target, self._total = target, _Tally()
         self.by_origin: defaultdict[str, _Tally] = defaultdict(_Tally)
         self.ops = {node.name: node.op for node in graph.walk() if not node.outputs[0].constant}
+        self.uncounted = sum(not node.outputs[0].size for node in graph.walk() if windows.weight_of(node))
         peaks = peak_memory(graph, target)
         for node in graph.walk():
             cost, weights = node_cost(node, target), stored_weights(node)

@@ -94,6 +94,7 @@ class Report:
     violations: Sequence[Violation] = field(default_factory=list)  # Those that remain.
     verification: Verification | None = None
     lossy_pruning: LossyPruning | None = None
+    uncounted_layers: int = 0  # Convolutions of symbolic size, which the figures leave out.
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

@@ -86,6 +86,9 @@ def comparisons(before: Figures, after: Figures) -> list[Comparison]:
 
 def remarks(report: Report) -> Iterator[Remark]:
     """All that is neither a figure nor a violation."""
+    if report.uncounted_layers:
+        left_out = counted(report.uncounted_layers, "convolution")
+        yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
     yield from (Remark(change.kind, _io_change(change)) for change in report.io)
     if report.opset != report.source_opset:
         yield Remark("opset", f"{report.source_opset} -> {report.opset}")
@@ -110,7 +113,9 @@ def verification_remarks(verification: Verification) -> Iterator[Remark]:
     if verification.quantized:
         steps = max((each.steps or 0 for each in layers), default=0)
         moved = max((each.moved or 0 for each in layers), default=0)
-        agreement = f"at most {counted(round(steps), 'step')} off, in at most {moved:.3%} of a layer's values"
+        agreement = (
+            f"at most {counted(round(steps), 'step')} off, in at most {max(moved, 1e-5):.3%} of a layer's values"
+        )
         yield Remark("verified", f"layer by layer, on {data}: {agreement if moved else 'all equal'}", "good")
         yield Remark("end to end", f"{largest(outputs)} (reported, not judged)")
     else:
@@ -194,15 +199,18 @@ def _change(old: float, new: float, measure: str) -> tuple[str, Tone]:
 
 
 def _io_change(change: IoChange) -> str:
-    notes = []
+    notes, now = [], list[int | str](change.shape)
     if len(change.declared_shape) == len(change.source_shape):
-        sizes = enumerate(zip(change.declared_shape, change.source_shape, strict=True))
-        notes = [f"{f'axis {i}' if was == '?' else was} pinned to {now}" for i, (was, now) in sizes if was != now]
+        for axis, (declared, size) in enumerate(zip(change.declared_shape, change.source_shape, strict=True)):
+            if size < 0:
+                now[axis] = declared
+            elif size != declared:
+                notes.append(f"{f'axis {axis}' if declared == '?' else declared} pinned to {size}")
     if list(change.perm) != sorted(change.perm):
         notes.append(f"transpose by {shape(change.perm)}, then reshape")
     elif list(change.shape) != list(change.source_shape):
         notes.append("same bytes")
-    return f"{change.name}: {shape(change.declared_shape)} -> {shape(change.shape)} ({'; '.join(notes) or 'pinned'})"
+    return f"{change.name}: {shape(change.declared_shape)} -> {shape(now)} ({'; '.join(notes) or 'pinned'})"
 
 
 def _pruning(pruning: LossyPruning) -> Iterator[Remark]:

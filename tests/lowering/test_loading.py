@@ -10,6 +10,7 @@ from support.net import Net
 from support.targets import FLAT, NPU, TINY, target
 
 import convlower
+from convlower.report import wording
 
 
 def clip_model(*shape, opset=17, **attrs):
@@ -177,3 +178,13 @@ def test_symbolic_sizes_stay_where_no_rewrite_needs_them(device, sizes):
     assert [dim.dim_param for dim in result.model.graph.input[0].type.tensor_type.shape.dim[2:]] == list(sizes)
     feed = {"x": net.weights(1, 4, *(17, 2)[:rank])}
     assert_close(*run_lowered(result, feed).values(), *run(model, feed).values(), tolerance=0)
+
+
+def test_figures_say_what_symbolic_sizes_keep_out_of_them():
+    net = Net()
+    model = net.model(net.conv(net.input("n", 8, "height", 9), 8, 8, 3, 3))
+    texts = [remark.text for remark in wording.remarks(convlower.compile(model, NPU).report)]
+    assert "x: [n, 8, height, 9] -> [1, 8, height, 9] (n pinned to 1)" in texts
+    assert any("leave out 1 convolution of symbolic size" in text for text in texts)
+    with pytest.raises(convlower.InputError, match=r"--max-cycles.*--input-shape"):
+        convlower.compile(model, NPU, max_cycles=1)
