@@ -121,3 +121,55 @@ def test_the_users_inputs_are_used(tmp_path):
     np.savez(tmp_path / "data.npz", x=np.ones((3, 4, 6, 24, 24)))
     verification = convlower.compile(network(), NPU, inputs=tmp_path / "data.npz").report.verification
     assert (verification.samples, verification.own_data) == (3, True)
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+@pytest.mark.parametrize("fault", ["type", "size", "rank"])
+def test_a_false_declaration_is_caught(side, fault):
+    source = network()
+    model = convlower.compile(source, NPU).model
+    declared = getattr(model.graph, side)[0].type.tensor_type
+    if fault == "type":
+        declared.elem_type = onnx.TensorProto.FLOAT16
+    elif fault == "size":
+        declared.shape.dim[2].dim_value = 7
+    else:
+        declared.shape.dim.add(dim_value=1)
+    with pytest.raises(convlower.VerificationError, match="the lowered model declares"):
+        convlower.verify(source, model)
+
+
+def test_a_declaration_that_is_false_in_the_source_too_is_let_be():
+    net = Net()
+    source = net.model(net.Relu(net.input(1, 2, "height", 4)))
+    source.graph.output[0].type.tensor_type.shape.dim[2].dim_value = 5
+    assert convlower.verify(source, source).passed
+
+
+def test_outputs_in_another_order_are_caught():
+    net = Net()
+    x = net.input(1, 2, 4, 4)
+    with pytest.raises(convlower.VerificationError, match="differ: their order"):
+        convlower.verify(net.model(a := net.Relu(x), b := net.Neg(x)), net.model(b, a))
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1, np.uint8), (16, np.int8)])
+def test_a_wrong_tap_is_caught_on_a_grid_far_wider_than_noise(scale, dtype):
+    net = Net()
+    weights = net.DequantizeLinear(net.weights(4, 2, 5, 5).astype(np.int8), np.float32(0.01))
+    x = net.Conv(net.rounded(net.input(1, 2, 12, 12), scale, dtype=dtype), weights, name="stem")
+    source = net.model(net.rounded(x, scale))
+    with pytest.raises(convlower.VerificationError, match="first diverges at stem "):
+        convlower.verify(source, with_wrong_tap(convlower.compile(source, NPU).model, "stem"))
+
+
+def test_a_mask_does_not_hide_a_wrong_softmax():
+    net = Net()
+    mask = np.float32([0, 0, 0, -1e9])
+    shares = net.Softmax(net.Add(net.input(1, 2, 3, 4, 4), mask), axis=-1, name="attention")
+    source = net.model(net.ArgMax(net.Flatten(net.Max(shares, np.float32(1))), axis=1))
+    model = convlower.compile(source, FLAT).model
+    (axis,) = next(node for node in model.graph.node if node.op_type == "Softmax").attribute
+    axis.i = 1
+    with pytest.raises(convlower.VerificationError, match="first diverges at attention "):
+        convlower.verify(source, model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,15 @@ UNKNOWN = -1
 def is_static(shape: Shape | None) -> bool:
     """Whether every size is known, and the tensor is not empty."""
     return shape is not None and all(size > 0 for size in shape)
+
+
+def conforms(shape: Sequence[int], declared: Shape | None) -> bool:
+    """Whether `shape` has the declared rank and sizes, as far as those are known."""
+    if declared is None:
+        return True
+    return len(shape) == len(declared) and all(
+        known in (UNKNOWN, size) for known, size in zip(declared, shape, strict=True)
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from convlower.errors import InputError, ModelError
 from convlower.graph import limits, operands, signatures
 from convlower.graph.inference import Inference, densify, read_type
-from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value
+from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value, conforms
 from convlower.graph.stored import Stored, load_model, nested_graphs
 
 OLDEST_OPSET = 11
@@ -70,10 +70,7 @@ def _input_shapes(model: Stored, given: Mapping[str, Sequence[int]], pin_batch: 
     for name, shape in given.items():
         if name not in inputs:
             raise InputError(f"--input-shape: the model has no input {name!r}; its inputs are {list(inputs)}")
-        declared = _declared_shape(inputs[name])
-        if declared is not None and (
-            len(declared) != len(shape) or any(d not in (UNKNOWN, s) for d, s in zip(declared, shape, strict=True))
-        ):
+        if not conforms(shape, _declared_shape(inputs[name])):
             sizes = [dim.dim_param or dim.dim_value for dim in dims[name]]
             raise InputError(f"--input-shape: {list(shape)} does not match {name!r}, which is {sizes}")
         if min(shape, default=1) < 1:

@@ -12,7 +12,8 @@ import numpy as np
 
 from convlower.errors import InputError, VerificationError
 from convlower.files import StrPath
-from convlower.graph.ir import UNKNOWN, Array, Value
+from convlower.graph.ir import UNKNOWN, Array, Graph, Value, conforms
+from convlower.graph.quantization import grid_of
 
 Inputs = Mapping[str, Array] | StrPath
 Feed = dict[str, Array]
@@ -20,6 +21,7 @@ MAX_INPUT_BYTES = 8 << 30
 _SYMBOLIC_SIZES = (64, 224, 1)
 _GUESSED_BYTES = 1 << 30  # A guess at symbolic sizes that needs more is passed over.
 _SEED = 0
+_NOISE_SPAN = 8  # Standard normal noise lies within four deviations either way.
 
 
 def load_feeds(inputs: Inputs, wanted: Sequence[Value]) -> list[Feed]:
@@ -51,6 +53,18 @@ def noise_feeds(wanted: Sequence[Value], flag: bool = True) -> Iterator[Feed]:
         for positive in (False, True):
             rng = np.random.default_rng([_SEED, flag])
             yield {value.name: _noise(rng, value, size, positive, flag) for value in wanted}
+
+
+def spread_over_grids(noise: Feed, graph: Graph) -> Feed:
+    """Widen the noise of an input that is rounded to a far wider grid, as pixels are. It would use a few steps only."""
+    spread = dict(noise)
+    for node in graph.nodes:
+        if node.op == "QuantizeLinear" and (name := node.operands[0].name) in noise and (grid := grid_of(node)):
+            integers = np.iinfo(grid.dtype)
+            low, high = ((end - grid.zero) * grid.scale for end in (integers.min, integers.max))
+            if (gain := (high - low) / _NOISE_SPAN) > 2:
+                spread[name] = np.asarray(noise[name] * gain + (low + high) / 2, noise[name].dtype)
+    return spread
 
 
 def _noise_bytes(value: Value, symbolic_size: int) -> int:
@@ -108,11 +122,7 @@ def _samples(array: Array, value: Value) -> list[Array]:
         samples = np.split(array, len(array) // shape[0])
     else:
         samples = [array]
-    if (
-        not samples
-        or samples[0].ndim != len(shape)
-        or any(n not in (UNKNOWN, m) for n, m in zip(shape, samples[0].shape, strict=True))
-    ):
+    if not samples or not conforms(samples[0].shape, shape):
         expected = ["?" if size == UNKNOWN else size for size in shape]
         raise InputError(f"--inputs: {value.name!r} has shape {list(array.shape)}, but the model takes {expected}")
     return samples

@@ -130,7 +130,8 @@ def find_probes(rewritten: Mapping[Value, Node], tensors: Mapping[Value, Tensor]
         if source is None or node.op == "QuantizeLinear" or value.dtype is None or value.dtype.kind != "f":
             continue
         if pieces := list(_pieces(tensors[value], (0,) * len(tensors[value].shape), computed)):
-            step, zero = value.quant.scale if value.quant else None, source.grid.zero if source.grid else None
+            step = value.quant.scale if value.quant else None
+            zero = source.grid.zero if source.grid else None
             probes.append(Probe(source.name, _layer_of(node).name, pieces, step, source.channels, zero))
     return probes
 

@@ -19,7 +19,7 @@ from convlower.graph.stored import Stored
 from convlower.io_layout import io_layouts
 from convlower.profile import Target
 from convlower.verification import variants
-from convlower.verification.feeds import Feed, noise_feeds
+from convlower.verification.feeds import Feed, noise_feeds, spread_over_grids
 
 MAX_LIVE_BYTES = 8 << 30  # Of one model's activations at one moment.
 _FUSSY = ("Log", "Sqrt", "Pow", "Acos", "Acosh", "Asin", "Atanh", "ReduceLogSum")  # Noise may make these give NaN.
@@ -52,9 +52,6 @@ class Reference:
     def inputs_for(self, lowered: Stored) -> list[Value]:
         """The source's inputs, at the sizes that the lowered model was compiled for."""
         ours, theirs = ({info.name: info for info in true_inputs(model)} for model in (self.source, lowered))
-        missing = set(self.outputs) - {info.name for info in lowered.skeleton.graph.output}
-        if differing := missing | (ours.keys() ^ theirs):
-            raise VerificationError(f"the models' inputs or outputs differ: {sorted(differing)}")
         changed, earlier, wanted = io_layouts(lowered), io_layouts(self.source), []
         for name, info in ours.items():
             dtype, shape = read_type(info.type)
@@ -72,12 +69,17 @@ class Reference:
             graph = self._prepare({value.name: value.shape or () for value in wanted})[1]
             sure = not any(node.op in _FUSSY for node in graph.walk())
         flags = (True, False) if any(value.dtype == bool and value.size == 1 for value in wanted) else (True,)
-        return [next(noise_feeds(wanted, flag)) if sure else self._usable(noise_feeds(wanted, flag)) for flag in flags]
+        candidates = [noise_feeds(wanted, flag) for flag in flags]
+        return [self._spread(next(feeds)) if sure else self._usable(feeds) for feeds in candidates]
+
+    def _spread(self, noise: Feed) -> Feed:
+        return spread_over_grids(noise, self.graph(noise))
 
     def _usable(self, feeds: Iterator[Feed]) -> Feed:
         first = next(feeds)
-        for feed in chain([first], feeds):
+        for noise in chain([first], feeds):
             try:
+                feed = self._spread(noise)
                 results = run(self.model(feed), "source", self.outputs, feed).values()
             except (InputError, VerificationError):
                 continue

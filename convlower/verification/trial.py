@@ -23,6 +23,7 @@ from convlower.io_layout import to_lowered, to_source
 from convlower.verification import variants
 from convlower.verification.comparison import Difference, compare, peak
 from convlower.verification.feeds import Feed
+from convlower.verification.interface import require_true_declarations
 from convlower.verification.probes import Probe, Record
 from convlower.verification.reference import Reference, arrays_of
 from convlower.verification.stepper import Stepper
@@ -60,7 +61,8 @@ class Trial:
         ours[-1], theirs[-1] = ours[-1] + outputs, theirs[-1] + outputs
         theirs = [names + [value.name for name in names if (value := self._unrounded(name))] for names in theirs]
         source = Stepper(self._reference.model(self._feed), "source", theirs, self._feed)
-        start = partial(Stepper, which="lowered model", wanted=ours, feed=self._in_lowered_layout(self._feed))
+        feed = self._in_lowered_layout(self._feed)
+        start = partial(Stepper, which="lowered model", wanted=ours, feed=feed)
         free = start(self._lowered)
         exact = start(variants.unrounded(self._lowered, self._record.calibrated)) if layer_by_layer else None
         rounded = start(self._lowered) if self._record.calibrated else None
@@ -69,6 +71,7 @@ class Trial:
             want, got = source.advance(), free.advance()
             if probes is batches[-1]:
                 findings.outputs = self._judge_outputs(got, want)
+                require_true_declarations(self._reference.source, self._feed | want, self._lowered, feed | got)
             if exact is not None:
                 given = _source_values(probes, got, want, only_quantized=quantized)
                 got = exact.advance(given)
@@ -102,7 +105,8 @@ class Trial:
         found = []
         for probe in probes:
             maker, self._peaks[probe.tensor] = self._values[probe.tensor].producer, peak(want[probe.tensor])
-            operands = [] if maker is None or windows.is_window(maker) else maker.operands
+            # A Softmax cancels nothing, and the huge numbers of a mask before it would excuse any error.
+            operands = [] if maker is None or windows.is_window(maker) or maker.op == "Softmax" else maker.operands
             floor = _CANCELLATION * max((self._peaks.get(value.name, 0) for value in operands), default=0)
             ours = [piece.in_source_order(got[piece.name]) for piece in probe.pieces]
             judge = partial(compare, probe.tensor, probe.layer, tolerance=self._tolerance, step=probe.step, floor=floor)
@@ -132,7 +136,8 @@ class Trial:
         if len(ours) != len(theirs) or not ours:
             return judge([(np.array(len(ours)), np.array(len(theirs)))])
         difference = judge(list(zip(ours, theirs, strict=True)))
-        if difference.passed or (difference.steps or 2) >= 1.5 or (ties := self._ties(tensor, want)) is None:
+        within_one_step = difference.steps is not None and difference.steps < 1.5
+        if difference.passed or not within_one_step or (ties := self._ties(tensor, want)) is None:
             return difference
         settled = [(own, np.where(tie, own, each)) for tie, own, each in zip(parts(ties), ours, theirs, strict=True)]
         return replace(difference, passed=judge(settled).passed)

@@ -10,6 +10,7 @@ from convlower.graph.stored import ModelLike, Stored, load_model
 from convlower.verification import variants
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, tolerance_for
 from convlower.verification.feeds import Inputs, load_feeds
+from convlower.verification.interface import require_same_names
 from convlower.verification.probes import TENSORS_KEY, Record
 from convlower.verification.reference import Reference
 from convlower.verification.trial import Trial
@@ -53,6 +54,7 @@ def verify(
 
 
 def _judged(reference: Reference, lowered: Stored, inputs: Inputs | None, tolerance: float | None) -> Verification:
+    require_same_names(reference.source, lowered)
     record, wanted = Record.read(lowered), reference.inputs_for(lowered)
     if reference.source.metadata.get(TENSORS_KEY) == lowered.metadata.get(TENSORS_KEY):
         record = Record()  # Both were lowered from some earlier model, and the record is about that one.

@@ -36,7 +36,8 @@ def unroll(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
 
 def _one_direction(b: Builder, node: Node, x: Tensor, inputs: list[Value | None], backward: bool) -> list[Tensor]:
     """The hidden state at every step, and then the last states."""
-    order, count = -1 if backward else 1, 2 if node.op == "LSTM" else 1
+    order = -1 if backward else 1
+    count = 2 if node.op == "LSTM" else 1
     states, peepholes = inputs[_STATES : _STATES + count], inputs[_STATES + count :]
     attrs = {name: value for name, value in node.attrs.items() if name != "direction"}
     shape = (1, *(node.outputs[0].shape or ())[2:])

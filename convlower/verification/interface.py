@@ -1,0 +1,45 @@
+"""What a model declares of its inputs and outputs. It is run in stretches, so onnxruntime never sees that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from convlower.errors import VerificationError
+from convlower.graph.inference import read_type
+from convlower.graph.ir import conforms
+from convlower.graph.reading import true_inputs
+from convlower.graph.stored import Stored
+
+
+def require_same_names(source: Stored, lowered: Stored) -> None:
+    """In the same order too, since hosts bind buffers by position. The lowered model may give further outputs."""
+    outputs = [info.name for info in source.skeleton.graph.output]
+    wanted = [info.name for info in true_inputs(source)] + outputs
+    found = [info.name for info in true_inputs(lowered)]
+    found += [info.name for info in lowered.skeleton.graph.output if info.name in outputs]
+    if found != wanted:
+        differing = sorted({*found} ^ {*wanted}) or "their order"
+        raise VerificationError(f"the models' inputs or outputs differ: {differing}")
+
+
+def require_true_declarations(source: Stored, want: Mapping[str, Any], lowered: Stored, got: Mapping[str, Any]) -> None:
+    """A declaration that is false in the source too is no fault of the lowering."""
+    inherited = _misdeclared(source, want)
+    for name, fault in _misdeclared(lowered, got).items():
+        if name not in inherited:
+            raise VerificationError(f"the lowered model declares {name!r} as {fault}")
+
+
+def _misdeclared(model: Stored, arrays: Mapping[str, Any]) -> dict[str, str]:
+    faults = {}
+    for info in (*true_inputs(model), *model.skeleton.graph.output):
+        if isinstance(array := arrays.get(info.name), np.ndarray):
+            dtype, shape = read_type(info.type)
+            if dtype is not None and dtype != array.dtype:
+                faults[info.name] = f"{dtype}, but it is {array.dtype}"
+            elif not conforms(array.shape, shape):
+                faults[info.name] = f"{list(shape or ())}, but it is {list(array.shape)}"
+    return faults
