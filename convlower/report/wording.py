@@ -204,7 +204,7 @@ def _io_change(change: IoChange) -> str:
         for axis, (declared, size) in enumerate(zip(change.declared_shape, change.source_shape, strict=True)):
             if size < 0:
                 now[axis] = declared
-            elif size != declared:
+            elif size != declared and change.kind == "input":  # An output's sizes only follow.
                 notes.append(f"{f'axis {axis}' if declared == '?' else declared} pinned to {size}")
     if list(change.perm) != sorted(change.perm):
         notes.append(f"transpose by {shape(change.perm)}, then reshape")

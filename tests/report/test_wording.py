@@ -39,6 +39,14 @@ def test_the_host_recipes_do_what_the_layout_does(perm):
         np.testing.assert_array_equal(arrays[result], expected, strict=True)
 
 
+def test_only_inputs_are_said_to_be_pinned(reports):
+    sizes = ("n", 2, 3, 4, 5), (1, 2, 3, 4, 5), (0, 1, 2, 3, 4), (1, 2, 12, 5)
+    report = replace(reports["done"], io=[IoChange("x", "input", *sizes), IoChange("y", "output", *sizes)])
+    texts = {each.topic: each.text for each in wording.remarks(report)}
+    assert texts["input"].endswith("(n pinned to 1; same bytes)")
+    assert texts["output"].endswith("(same bytes)")
+
+
 def test_a_quantized_verification_gives_the_worst_layer_and_the_outputs_beside_it():
     layers = [Difference("a", "a", True, 0, 0, 0), Difference("b", "b", True, 0.01, 1, 0.0002)]
     outputs = [Difference("y", "b", True, 0.04, 4, 0.5)]
