@@ -89,7 +89,7 @@ class Lowering:
         b.origin = source.producer.name if source.producer else source.name
         try:
             layout = self._layout(source, style)
-            value = b.value(b.transpose(x, layout.perm), layout.shape) if layout else b.forced(x)
+            value = b.forced(b.reshape(b.plain(b.transpose(x, layout.perm)), layout.shape) if layout else x)
         except Decline as decline:
             raise Decline(f"output {source.name!r} cannot be put together: {decline}") from decline
         if style is None and not self._device.fits(x.shape):

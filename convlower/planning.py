@@ -131,9 +131,11 @@ class Planner:
 
     def _proposals(self, layer: Layer, stage: int, own: Sequence[Plan]) -> Iterator[tuple[Sequence[Plan], int, bool]]:
         """Plans, the stage at which their layers go on, and whether a legal one ends the search."""
-        if self.device.takes(layer) and not (isinstance(layer, Pool) and layer.disputed):
+        if legal := self.device.takes(layer) and not (isinstance(layer, Pool) and layer.disputed):
             yield [KEEP], stage, not self.device.settings.optimize
         yield own, Stage.FORM, False
+        if legal and len(layer.axes) > 2 and self.device.array is None:
+            return  # Frames would save the multiplications on padding, at a price in traffic that nothing here weighs.
         ordinary = layer.plain and layer.batch in self.device.target.tensor.batch
         for at, rule in self._rules_from[stage]:
             if rule.suits(layer) and (ordinary or at <= Stage.FORM):

@@ -84,10 +84,13 @@ class Layouts(Emitter):
         return self.move("Reshape", [value], shape, shape=shape)
 
     def forced(self, x: Tensor) -> Value:
-        """`value`, even where the target cannot take the shape. The audit then reports it."""
-        if (isinstance(x, View) and x.at_rest) or self.device.fits(x.shape):
+        """`value`, even where the target cannot take the shape or has no Reshape. The audit then reports it."""
+        if isinstance(x, View) and x.at_rest:
+            return x.value
+        if self.device.fits(x.shape) and self.device.op_limits("Reshape"):
             return self.value(x)
-        return self.unchecked("Reshape", self.plain(x).value, x.shape, shape=x.shape)
+        value = self.plain(x).value
+        return value if value.shape == x.shape else self.unchecked("Reshape", value, x.shape, shape=x.shape)
 
     def carriers(self, shape: Shape, *preferred: Shape | None) -> Iterator[Shape]:
         """The shapes that the target allows for a tensor of `shape`."""

@@ -104,6 +104,9 @@ def remarks(report: Report) -> Iterator[Remark]:
 
 def verification_remarks(verification: Verification) -> Iterator[Remark]:
     outputs, layers = verification.outputs, verification.layers
+    if verification.passed and verification.branches:
+        ifs = counted(verification.branches, "If node")
+        yield Remark("branches", f"of {ifs}, only the branches that these inputs take were compared", "caution")
     data = counted(verification.samples, "sample") + (" of --inputs" if verification.own_data else " of seeded noise")
     if not verification.passed:
         wrong = [each for each in (*layers, *verification.calibrated, *outputs) if not each.passed]

@@ -29,6 +29,7 @@ class Verification:
     layers: Sequence[Difference] = field(default_factory=list)
     calibrated: Sequence[Difference] = field(default_factory=list)  # The measured cost of rounded partial sums.
     message: str = ""
+    branches: int = 0  # If nodes in the source. A branch that the inputs do not take is not compared.
 
 
 def verify(
@@ -67,7 +68,16 @@ def _judged(reference: Reference, lowered: Stored, inputs: Inputs | None, tolera
     wrong = next((each for each in (*layers, *calibrated, *outputs) if not each.passed), None)
     message = f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}" if wrong else ""
     return Verification(
-        not wrong, tolerance, len(feeds), inputs is not None, record.quantized, outputs, layers, calibrated, message
+        passed=not wrong,
+        tolerance=tolerance,
+        samples=len(feeds),
+        own_data=inputs is not None,
+        quantized=record.quantized,
+        outputs=outputs,
+        layers=layers,
+        calibrated=calibrated,
+        message=message,
+        branches=sum(node.op == "If" for node in reference.graph(feeds[0]).walk()),
     )
 
 

@@ -93,7 +93,9 @@ def _as_rows(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
     outputs = max(ceil_div(rows.size + max(rows.pads), rows.stride), rows.out)  # Of each frame with its gap.
     tall = replace(rows, size=depth.out * outputs * rows.stride).with_outputs(depth.out * outputs)
     pads, runs = _shifts(depth)
-    padded = b.pad(b.plain(x), {2: pads, 3: (0, outputs * rows.stride - rows.size)})
+    gap = (outputs * rows.stride - rows.size) * columns.size
+    flat = b.pad(b.reshape(b.plain(x), (*x.shape[:3], -1)), {2: pads, 3: (0, gap)})
+    padded = b.reshape(flat, (*flat.shape[:3], -1, columns.size))
     parts = [b.reshape(part, (*x.shape[:2], tall.size, -1)) for part in b.split(padded, 2, list(runs.values()))]
     y = b.plain(combine(b, conv.on((depth, tall, columns)), list(zip(runs, parts, strict=True))))
     return b.cropped(b.reshape(y, (*y.shape[:2], depth.out, outputs, columns.out)), conv.out_shape)

@@ -155,3 +155,16 @@ def test_a_device_that_will_quantize_the_result_gets_no_partial_sums():
     model = single_conv((1, 64, 4, 4, 4), 64, 64, 3, 3, 3, pads=[1] * 6)
     assert "Add" in ops(lowered(model, FLAT).model)
     assert "Add" not in ops(lowered(model, target(cost={"single_sums": True})).model)
+
+
+def test_a_conv3d_that_the_target_takes_stays_whole():
+    model = single_conv((1, 4, 8, 6, 6), 4, 4, 3, 3, 3, pads=[1] * 6)
+    assert ops(lowered(model, target(tensor={}, conv3d={})).model) == {"Conv": 1}
+
+
+def test_violations_can_be_allowed_on_a_target_without_reshape():
+    net = Net()
+    result = convlower.compile(
+        net.model(net.Trilu(net.input(1, 2, 3, 4, 4))), target(ops={"Reshape": False}), allow_violations=True
+    )
+    assert any("no rewrite for Trilu" in each.reason for each in result.report.violations)
