@@ -22,8 +22,8 @@ tensor:
 conv:
   kernel: {max: 31}
   stride: {max: 7}
-  dilation: {max: 31}
-  pad: {max: 15}
+  dilation: {max: 36}  # documented up to 31, and seen to build up to 36
+  # Pads are documented up to 15. The toolkit lowers larger ones itself, and fails on an explicit Pad that does it.
 depthwise: {kernel: {max: 8}, stride: {max: 7}, dilation: {max: 32}, pad: {max: 15}}
 
 conv_transpose:
