@@ -19,6 +19,7 @@ from convlower.errors import InputError, ModelError
 from convlower.files import StrPath, replacing, staged
 from convlower.graph import limits, validation
 from convlower.graph.ir import Array
+from convlower.graph.streaming import model_bytes
 
 ModelLike = onnx.ModelProto | StrPath
 
@@ -88,13 +89,15 @@ class Stored:
             raise InputError(f"{path} is part of the source model; choose another output path")
         size = self.skeleton.ByteSize() + sum(data.nbytes for data in self.weights.values())
         data_file = self._data_file(final) if external_data or size > PROTOBUF_LIMIT else None
-        model = self._pointing_at(data_file.name) if data_file else self.to_proto()
-        with staged({path: model.SerializeToString()}):
-            if data_file:
-                with replacing(data_file) as file:
-                    for tensor in self._hollow(model):
-                        file.write(bytes(-file.tell() % _DATA_ALIGNMENT))
-                        file.write(np.ascontiguousarray(self.weights[tensor.name]).data)
+        if data_file is None:
+            with replacing(path) as file:
+                file.writelines(model_bytes(self.skeleton, self.weights))
+        else:
+            model = self._pointing_at(data_file.name)
+            with staged({path: model.SerializeToString()}), replacing(data_file) as file:
+                for tensor in self._hollow(model):
+                    file.write(bytes(-file.tell() % _DATA_ALIGNMENT))
+                    file.write(np.ascontiguousarray(self.weights[tensor.name]).data)
         ours = re.compile(re.escape(final.name) + r"\.[0-9a-f]{16}\.data")
         for earlier in final.parent.iterdir():
             if ours.fullmatch(earlier.name) and earlier != data_file and earlier not in spare:

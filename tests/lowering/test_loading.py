@@ -188,3 +188,13 @@ def test_figures_say_what_symbolic_sizes_keep_out_of_them():
     assert any("leave out 1 convolution of symbolic size" in text for text in texts)
     with pytest.raises(convlower.InputError, match=r"--max-cycles.*--input-shape"):
         convlower.compile(model, NPU, max_cycles=1)
+
+
+@pytest.mark.parametrize("filters", [1, 40, 2000])
+def test_the_saved_file_is_the_model_to_the_byte(filters, tmp_path):
+    net = Net()
+    model = net.model(net.conv(net.input(1, 8, 3, 4, 4), filters, 8, 3, 3, 3))
+    model.doc_string, model.graph.doc_string = "before the graph", "after the weights"
+    result = convlower.compile(model, FLAT, conv3d="slices")
+    result.save(tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes() == result.model.SerializeToString()
