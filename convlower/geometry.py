@@ -5,8 +5,9 @@ Tap `t` of output `o` reads input `o*stride + t*dilation - pad_begin`. A negativ
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from math import gcd
 
 NO_TAP = -1
@@ -21,6 +22,11 @@ def ceil_div(a: int, b: int) -> int:
 def chunks(total: int, size: int) -> list[range]:
     """Cut `range(total)` into runs of `size`; the last may be shorter."""
     return [range(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def consecutive(sizes: Iterable[int]) -> list[range]:
+    """Runs of these sizes, end to end from 0."""
+    return [range(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def divisors(n: int) -> list[int]:

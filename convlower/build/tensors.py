@@ -10,8 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
-
+from convlower.geometry import consecutive
 from convlower.graph.ir import UNKNOWN, Array, DType, Quant, Shape, Value, is_static
 
 # A run of the tensor's elements: its length, and its step through the value's elements.
@@ -105,8 +104,7 @@ class Joined:
     @property
     def runs(self) -> list[range]:
         """Where each part lies along the axis."""
-        ends = np.cumsum([part.shape[self.axis] for part in self.parts]).tolist()
-        return list(map(range, [0, *ends], ends))
+        return consecutive(part.shape[self.axis] for part in self.parts)
 
     def views(self) -> Iterator[View]:
         for part in self.parts:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from convlower.build import Builder, Tensor
 from convlower.errors import Decline
+from convlower.geometry import consecutive
 from convlower.graph.ir import Array, Node, Shape
 from convlower.rules import operator_pass
 
@@ -57,8 +56,7 @@ def concat(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 @operator_pass("Split")
 def split(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
     all_known(node)
-    ends = np.cumsum(node.attrs["split"]).tolist()
-    return b.split(xs[0], node.attrs.get("axis", 0) % len(xs[0].shape), list(map(range, [0, *ends], ends)))
+    return b.split(xs[0], node.attrs.get("axis", 0) % len(xs[0].shape), consecutive(node.attrs["split"]))
 
 
 @operator_pass("Slice")

@@ -15,6 +15,7 @@ import numpy as np
 from convlower.build import Builder, Tensor, View
 from convlower.device import Device
 from convlower.filters import Filters
+from convlower.geometry import consecutive
 from convlower.graph.ir import Array
 from convlower.layers import Conv
 from convlower.rules import Plan, Stage, plan, window_pass
@@ -87,8 +88,7 @@ def _taken(filters: Filters | None, rows: Array, columns: Array) -> Filters | No
 
 def _spread(b: Builder, y: Tensor, runs: Sequence[range], total: int) -> Tensor:
     """Put the channels of `y` at `runs`, with zeros between. Every other part takes the gaps on both its sides."""
-    ends = np.cumsum(list(map(len, runs))).tolist()
-    parts = b.split(y, 1, list(map(range, [0, *ends], ends)))
+    parts = b.split(y, 1, consecutive(map(len, runs)))
     gaps = np.diff([0, *(edge for run in runs for edge in (run.start, run.stop)), total])[::2].tolist()
     pads = [(0, 0) if index % 2 else (gaps[index], gaps[index + 1]) for index in range(len(runs))]
     pads[-1] = (pads[-1][0], gaps[-1])
