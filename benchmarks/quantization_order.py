@@ -19,9 +19,9 @@ import onnx
 from onnxruntime import quantization
 
 import convlower
-from convlower.graph.reading import modernised, read_graph
-from convlower.graph.runtime import Session
-from convlower.graph.stored import load_model
+from convlower.onnx_io.reading import modernised, read_graph
+from convlower.onnx_io.runtime import Session
+from convlower.onnx_io.stored import load_model
 from convlower.verification.feeds import Feed
 
 SAMPLES = 4

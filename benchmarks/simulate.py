@@ -18,10 +18,10 @@ import onnx
 import onnxruntime
 
 import convlower
-from convlower.graph.reading import read_graph
-from convlower.graph.stored import load_model
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 from convlower.packing import pack
-from convlower.weights import conv_weights
+from convlower.packing.weights import conv_weights
 
 COLUMNS = ("Model", "Convs", "Multiplications", "Compute cycles", "Cycles", "Error", "Seconds", "Over onnxruntime")
 

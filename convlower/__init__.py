@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convlower.errors import (
@@ -18,12 +19,12 @@ from convlower.errors import (
 
 if TYPE_CHECKING:
     from convlower.api import check, compile
-    from convlower.io_layout import Layout, io_layouts, to_lowered, to_source
-    from convlower.legality import Violation
+    from convlower.compiler.result import Result
+    from convlower.device.legality import Violation
+    from convlower.onnx_io.io_layout import Layout, io_layouts, to_lowered, to_source
     from convlower.packing import unpack
     from convlower.profile import Target, load_target
     from convlower.report import Report
-    from convlower.result import Result
     from convlower.simulator import Simulation, simulate
     from convlower.verification import Verification, verify
 
@@ -34,15 +35,19 @@ __all__ = [
     "compile", "io_layouts", "load_target", "simulate", "to_lowered", "to_source", "unpack", "verify",
 ]  # fmt: skip
 
+# `passes/` and `targets/` are installed inside this package. In a checkout they lie beside it.
+if (_checkout := Path(__file__).parents[1]).joinpath("passes", "windows").is_dir():
+    __path__.append(str(_checkout))
+
 # onnx and pydantic take most of a second to import, which `convlower --help` should not pay.
 _HOMES = {
     "api": ("check", "compile"),
-    "io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
-    "legality": ("Violation",),
+    "onnx_io.io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
+    "device.legality": ("Violation",),
     "packing": ("unpack",),
     "profile": ("Target", "load_target"),
     "report": ("Report",),
-    "result": ("Result",),
+    "compiler.result": ("Result",),
     "simulator": ("Simulation", "simulate"),
     "verification": ("Verification", "verify"),
 }

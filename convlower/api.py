@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from convlower.compiler import Compilation
+from convlower.compiler.options import DEFAULT_MAX_NODES, Options, Progress
+from convlower.compiler.pipeline import Compilation
+from convlower.compiler.result import Result
 from convlower.device import Conv3dForm
+from convlower.device.legality import Constraints, Violation
 from convlower.errors import NotLegalError
-from convlower.files import StrPath
-from convlower.graph.reading import read_graph
-from convlower.graph.stored import ModelLike, Stored, load_model
-from convlower.io_layout import IoLayout
-from convlower.legality import Constraints, Violation
-from convlower.options import DEFAULT_MAX_NODES, Options, Progress
+from convlower.onnx_io.io_layout import IoLayout
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
-from convlower.result import Result
+from convlower.support.files import StrPath
 from convlower.verification import Inputs
 
 
 def compile(
-    model: ModelLike | Stored,
+    model: ModelLike | StoredModel,
     target: Target | StrPath,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,

@@ -77,7 +77,7 @@ class WindowPass:
     decisive: bool = False  # Its plan never loses, so where that is legal no later rule is asked.
 
     def suits(self, layer: Layer) -> bool:
-        return isinstance(layer, self.kind) and (self.any_size or not layer.open_sized)
+        return isinstance(layer, self.kind) and (self.any_size or not layer.dynamic)
 
     def stage_from(self, stage: int) -> int | None:
         return next((own for own in self.stages if own >= stage), None)

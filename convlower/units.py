@@ -29,7 +29,7 @@ class Topic(IntFlag):
     ALL = WINDOW | BORDER | GROUPS | CHANNELS | SIZE
 
 
-class Miss(NamedTuple):
+class LimitViolation(NamedTuple):
     limit: str
     allowed: str
     observed: str
@@ -119,9 +119,9 @@ class Unit:
             )
         return not objections & int(topics)
 
-    def misses(self, layer: Layer) -> list[Miss]:
+    def misses(self, layer: Layer) -> list[LimitViolation]:
         return [
-            Miss(key if "." in key else f"{self.section}.{key}", str(allowed), str(observed))
+            LimitViolation(key if "." in key else f"{self.section}.{key}", str(allowed), str(observed))
             for _, key, allowed, observed in self._breaks(layer)
         ]
 
@@ -129,7 +129,7 @@ class Unit:
         """The topic, key, allowed values and observed value of each limit that the layer breaks."""
         for key, limit, topic, observe in self._limits:
             values = observe(layer)
-            if all(map(limit.__contains__, values)) or (topic is Topic.SIZE and layer.open_sized):
+            if all(map(limit.__contains__, values)) or (topic is Topic.SIZE and layer.dynamic):
                 continue
             # A map that is too small is mended by more border, and one that is too large by strips.
             small = topic is Topic.SIZE and limit.at_least(values[0]) is not None
@@ -143,7 +143,7 @@ class Unit:
             topic = next(each for each in (Topic.SIZE, Topic.CHANNELS, Topic.KERNEL) if each in dict(terms))
             steps = [product.channel_step if own is Topic.CHANNELS else 1 for own, _ in terms]
             value = prod(ceil_div(prod(observe(layer)), step) for (_, observe), step in zip(terms, steps, strict=True))
-            if value > product.max and not (topic is Topic.SIZE and layer.open_sized):
+            if value > product.max and not (topic is Topic.SIZE and layer.dynamic):
                 yield topic, "products", f"{' x '.join(product.of)} at most {product.max}", value
         if layer.op == "Conv":
             yield from self._memory_breaks(layer)
@@ -154,7 +154,7 @@ class Unit:
         memory, kernel = self._memory, layer.kernel
         if memory.weight_bytes and (need := prod(kernel) * layer.group_in * memory.element_bytes) > memory.weight_bytes:
             yield Topic.CHANNELS, "memory.weight_bytes", f"at most {memory.weight_bytes}", f"{need} for one filter"
-        if memory.input_bytes and len(kernel) > 1 and not layer.open_sized:
+        if memory.input_bytes and len(kernel) > 1 and not layer.dynamic:
             need = min(round_units(layer)) * prod(kernel[:-2]) * layer.in_channels * memory.element_bytes
             if need > memory.input_bytes:
                 yield Topic.SIZE, "memory.input_bytes", f"at most {memory.input_bytes}", f"{need} for one round"

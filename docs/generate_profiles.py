@@ -13,7 +13,7 @@ HEADINGS = {
     "TensorLimits": "Tensors",
     "OpLimits": "Operators",
     "Memory": "Memory",
-    "Array": "Array",
+    "MacArray": "Array",
     "Overheads": "Cost",
     "Weights": "Weights",
 }

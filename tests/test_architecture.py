@@ -59,7 +59,7 @@ def test_the_library_never_imports_the_command_line():
 
 def test_geometry_and_layers_import_no_onnx():
     assert libraries("convlower.geometry") == set()
-    assert libraries("convlower.layers") == libraries("convlower.filters") == {"numpy"}
+    assert libraries("convlower.layers") == libraries("convlower.layers.filters") == {"numpy"}
 
 
 def test_there_is_no_cycle():

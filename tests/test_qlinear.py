@@ -10,8 +10,8 @@ from support.targets import BATCHED, FLAT, NPU
 
 import convlower
 from convlower.errors import NotLegalError
-from convlower.graph.qlinear import as_qdq
-from convlower.graph.stored import load_model
+from convlower.onnx_io.qlinear import as_qdq
+from convlower.onnx_io.stored import load_model
 
 
 class Samples(quantization.CalibrationDataReader):

@@ -1,6 +1,6 @@
 """The builder: verbs on tensors of any rank, each spelled in a way that the target allows."""
 
 from convlower.build.builder import Builder
-from convlower.build.tensors import Joined, Tensor, View
+from convlower.graph.forms import Joined, Tensor, View
 
 __all__ = ["Builder", "Joined", "Tensor", "View"]

@@ -8,13 +8,13 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from convlower.build.carriers import labels_in
 from convlower.build.copies import Copies
 from convlower.build.layouts import Storage
-from convlower.build.tensors import Joined, Tensor, View, inverse, resized
 from convlower.errors import Decline
 from convlower.geometry import chunks
-from convlower.graph.ir import UNKNOWN, DType, Quant, Shape, Value, is_static
+from convlower.graph.forms import Joined, Tensor, View, inverse, resized
+from convlower.graph.ir import UNKNOWN, DType, QuantParams, Shape, Value, is_static
+from convlower.graph.physical import labels_in
 
 _MOVES = ("Concat", "DepthToSpace", "Expand", "Pad", "Reshape", "Slice", "SpaceToDepth", "Tile", "Transpose")
 
@@ -26,13 +26,13 @@ class Arithmetic(Copies):
         xs = [x if isinstance(x, View | Joined) else View.of(self.constant(x, like.dtype)) for x in operands]
         return self.zipped(xs, lambda values, shape: self.emit(op, values, shape, dtype, **attrs))
 
-    def round(self, x: Tensor, quant: Quant | None) -> Tensor:
+    def round(self, x: Tensor, quant: QuantParams | None) -> Tensor:
         """QuantizeLinear then DequantizeLinear, unless `x` is on that grid already."""
         if quant is None or x.quant == quant:
             return x
         return self.zipped([x], lambda values, _: self.round_value(values[0], quant))
 
-    def round_early(self, x: Tensor, quant: Quant) -> Tensor:
+    def round_early(self, x: Tensor, quant: QuantParams) -> Tensor:
         """`round`, but before the moves that rewrites made `x` with, so that those run in integers too."""
         if isinstance(x, Joined):
             return replace(x, parts=tuple(self.round_early(part, quant) for part in x.parts))
@@ -51,7 +51,7 @@ class Arithmetic(Copies):
         rank = max(len(x.shape) for x in xs)
         shapes = [(1,) * (rank - len(x.shape)) + x.shape for x in xs]
         shape = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
-        if not is_static(shape) or (all(x.at_rest for x in xs) and self._direct(shape)):
+        if not is_static(shape) or (all(x.materialised for x in xs) and self._direct(shape)):
             result = compute([self.value(x) for x in xs], shape)
             result.shape = shape if all(view.value.shape is not None for x in xs for view in x.views()) else None
             return View.of(result)

@@ -10,13 +10,12 @@ from typing import TypeVar
 import numpy as np
 
 from convlower.build.arithmetic import Arithmetic
-from convlower.build.tensors import Tensor, View
 from convlower.errors import Decline
-from convlower.filters import Filters, Scales
 from convlower.geometry import Axis
-from convlower.graph import windows
-from convlower.graph.ir import Array, DType, Quant, Shape, Value
-from convlower.layers import Conv, Finish, Layer, Pool
+from convlower.graph.forms import Tensor, View
+from convlower.graph.ir import Array, DType, QuantParams, Shape, Value
+from convlower.layers import Conv, Epilogue, Layer, Pool, windows
+from convlower.layers.filters import Filters, Scales
 
 T = TypeVar("T")
 
@@ -46,23 +45,25 @@ class Builder(Arithmetic):
         if layer.op == "MaxPool":
             return View.of(self.move(layer.op, [value], layer.out_shape, **attrs))
         operands = self._weights(layer, x.dtype) if isinstance(layer, Conv) else []
-        return self.finished(View.of(self.emit(layer.op, [value, *operands], layer.out_shape, **attrs)), layer.finish)
+        return self.finished(View.of(self.emit(layer.op, [value, *operands], layer.out_shape, **attrs)), layer.epilogue)
 
-    def finished(self, y: Tensor, finish: Finish | None) -> Tensor:
-        if finish is None:
+    def finished(self, y: Tensor, epilogue: Epilogue | None) -> Tensor:
+        if epilogue is None:
             return y
-        for op, attrs in finish.activations:
+        for op, attrs in epilogue.activations:
             y = self.elementwise(op, y, **attrs)
-        return self.round(y, finish.quant)
+        return self.round(y, epilogue.quant)
 
-    def partial(self, layer: Layer) -> Finish | None:
+    def partial(self, layer: Layer) -> Epilogue | None:
         """How a partial result of the layer is finished: in a quantized one, on a grid that calibration finds."""
         number = (
-            self.next_partial(layer.finish is not None) if layer.quantized or self.device.target.cost.single_sums else 0
+            self.next_partial(layer.epilogue is not None)
+            if layer.quantized or self.device.target.cost.single_sums
+            else 0
         )
-        return Finish(_pending(layer.finish.quant, number)) if number and layer.finish else None
+        return Epilogue(_pending(layer.epilogue.quant, number)) if number and layer.epilogue else None
 
-    def rounded_between(self, y: Tensor, like: Quant | None) -> Tensor:
+    def rounded_between(self, y: Tensor, like: QuantParams | None) -> Tensor:
         """The same for the result of one step of a quantized operator that takes several."""
         return self.round(y, like and _pending(like, self.next_partial(True)))
 
@@ -72,14 +73,14 @@ class Builder(Arithmetic):
         (first, x), *others = [each for each in pieces if not each[0].is_zero] or pieces[:1]
         if not others:
             return self.apply(first, x)
-        terms = [self.apply(replace(first, finish=self.partial(conv)), x)]
-        terms += [self.apply(replace(piece, biased=False, finish=self.partial(conv)), x) for piece, x in others]
-        return self.finished(self.tree("Add", terms, lambda: self.partial(conv)), conv.finish)
+        terms = [self.apply(replace(first, epilogue=self.partial(conv)), x)]
+        terms += [self.apply(replace(piece, biased=False, epilogue=self.partial(conv)), x) for piece, x in others]
+        return self.finished(self.tree("Add", terms, lambda: self.partial(conv)), conv.epilogue)
 
-    def mix(self, pool: Pool, terms: Sequence[Tensor], shares: Sequence[float], finish: Finish | None) -> Tensor:
+    def mix(self, pool: Pool, terms: Sequence[Tensor], shares: Sequence[float], epilogue: Epilogue | None) -> Tensor:
         """The maximum of the terms, or their sum with the given shares, as the pool's kind asks."""
         if pool.kind == "max":
-            grid = Finish(terms[0].quant) if terms[0].quant else None
+            grid = Epilogue(terms[0].quant) if terms[0].quant else None
             return self.finished(self.tree("Max", list(dict.fromkeys(terms)), lambda: grid), grid)
         scaled = []
         for share in dict.fromkeys(shares):
@@ -89,9 +90,9 @@ class Builder(Arithmetic):
                 total = self.finished(total, self.partial(pool)) if alike[1:] else total
                 total = self.elementwise("Mul", total, self._factor(share, total))
             scaled.append(self.finished(total, self.partial(pool)) if len(set(shares)) > 1 else total)
-        return self.finished(self.tree("Add", scaled, lambda: self.partial(pool)), finish)
+        return self.finished(self.tree("Add", scaled, lambda: self.partial(pool)), epilogue)
 
-    def tree(self, op: str, terms: Sequence[Tensor], inner: Callable[[], Finish | None]) -> Tensor:
+    def tree(self, op: str, terms: Sequence[Tensor], inner: Callable[[], Epilogue | None]) -> Tensor:
         """Combine in a balanced tree, which keeps half-precision sums accurate."""
         if len(terms) == 1:
             return terms[0]
@@ -161,7 +162,7 @@ class Builder(Arithmetic):
     def _factor(self, share: float, like: Tensor) -> Tensor | float:
         if like.quant is None:
             return share
-        grid = Quant(share, 0, like.quant.dtype, like.quant.domain)
+        grid = QuantParams(share, 0, like.quant.dtype, like.quant.domain)
         return View.of(self.dequantize(self.constant(1, grid.dtype), grid, like.dtype))
 
     def _weights(self, conv: Conv, dtype: DType) -> list[Value]:
@@ -188,10 +189,10 @@ class Builder(Arithmetic):
         return self.emit("DequantizeLinear", [value, *grid], numbers.shape, dtype, domain=scales.domain, **attrs)
 
 
-def _pending(like: Quant, number: int) -> Quant:
+def _pending(like: QuantParams, number: int) -> QuantParams:
     """Centred, so that the zero point is known before the scale is."""
     bounds = np.iinfo(like.dtype)
-    return Quant(1.0, (int(bounds.min) + int(bounds.max) + 1) // 2, like.dtype, like.domain, pending=number)
+    return QuantParams(1.0, (int(bounds.min) + int(bounds.max) + 1) // 2, like.dtype, like.domain, pending=number)
 
 
 def _woven(first: Iterable[int], second: Iterable[int]) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convlower.build.moves import Moves
-from convlower.build.tensors import Joined, Tensor, View, resized
+from convlower.graph.forms import Joined, Tensor, View, resized
 from convlower.graph.ir import Shape
 
 _WIDEST_CONCAT = 8

@@ -9,8 +9,8 @@ import numpy as np
 
 from convlower.device import Device
 from convlower.errors import Decline
-from convlower.graph.ir import Array, DType, Node, Quant, Shape, Value
-from convlower.graph.quantization import dequantized, grid_of
+from convlower.graph.ir import Array, DType, Node, QuantParams, Shape, Value
+from convlower.layers.quantization import dequantized, quant_params
 
 _SAMPLED_ELEMENTS = 64
 
@@ -37,7 +37,7 @@ class Emitter:
         self.device, self.constants = device, constants or Constants()
         self.nodes: list[Node] = []
         self.origin = self.rule = ""
-        self.open_sized = False  # Sizes are stand-ins, so only spellings that hold for every size may be used.
+        self.dynamic = False  # Sizes are stand-ins, so only spellings that hold for every size may be used.
         self._made: dict[Hashable, list[Value]] = {}
 
     def record(self, node: Node) -> None:
@@ -75,11 +75,11 @@ class Emitter:
             raise Decline(objection)
         for shape in set(shapes):
             if not self.device.fits(shape) and (
-                miss := next(self.device.tensor_misses(outputs[shapes.index(shape)]), None)
+                miss := next(self.device.tensor_violations(outputs[shapes.index(shape)]), None)
             ):
                 raise Decline(f"{miss.limit} allows {miss.allowed}, and a {op} to {list(shape)} is needed")
         if op == "DequantizeLinear":
-            outputs[0].quant = grid_of(node)
+            outputs[0].quant = quant_params(node)
         self.record(node)
         self._made[key] = outputs
         return outputs
@@ -102,7 +102,7 @@ class Emitter:
         shared = quant is not None and all(value.quant == quant for value in inputs)
         return self.round_value(self.emit(op, inputs, shape, **attrs), quant if shared else None)
 
-    def round_value(self, value: Value, quant: Quant | None) -> Value:
+    def round_value(self, value: Value, quant: QuantParams | None) -> Value:
         if quant is None or value.quant == quant:
             return value
         assert value.shape is not None
@@ -113,7 +113,7 @@ class Emitter:
             value.dtype,
         )
 
-    def dequantize(self, integers: Value, quant: Quant, dtype: DType | None) -> Value:
+    def dequantize(self, integers: Value, quant: QuantParams, dtype: DType | None) -> Value:
         assert integers.shape is not None
         value = self.emit(
             "DequantizeLinear", [integers, *self._grid(quant, dtype)], integers.shape, dtype, domain=quant.domain
@@ -127,11 +127,11 @@ class Emitter:
             return self.constant(change(value.data), name=value.name)
         assert value.producer is not None
         integers = value.producer.operands[0]
-        if (quant := value.quant or grid_of(value.producer)) is None:
+        if (quant := value.quant or quant_params(value.producer)) is None:
             return self.constant(change(dequantized(value.producer)), name=value.name)
         return self.dequantize(self.changed_constant(integers, change), quant, value.dtype)
 
-    def _grid(self, quant: Quant, dtype: DType | None) -> list[Value]:
+    def _grid(self, quant: QuantParams, dtype: DType | None) -> list[Value]:
         zero = self.constant(quant.zero, quant.dtype, "zero_point")
         if not quant.pending:
             return [self.constant(quant.scale, dtype, "scale"), zero]

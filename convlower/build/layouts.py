@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from convlower.build.carriers import block_moves, merges
 from convlower.build.emitter import Emitter
-from convlower.build.tensors import Joined, Tensor, View, inverse, read_through, storage_order
 from convlower.errors import Decline
+from convlower.graph.forms import Joined, Tensor, View, inverse, read_through, storage_order
 from convlower.graph.ir import Shape, Value
+from convlower.graph.physical import block_moves, merges
 from convlower.profile.limit import ANY
 
 
@@ -72,20 +72,20 @@ class Layouts(Emitter):
 
     def value(self, x: Tensor, shape: Shape | None = None) -> Value:
         """The tensor as a value of its own shape, or of another with the same elements."""
-        if shape is None and isinstance(x, View) and x.at_rest:
+        if shape is None and isinstance(x, View) and x.materialised:
             return x.value
         shape, value = x.shape if shape is None else shape, self.plain(x).value
         if value.shape == shape:
             return value
         if value.constant:
             return self.changed_constant(value, lambda data: data.reshape(shape))
-        if self.open_sized:
+        if self.dynamic:
             return self._by_unit_axis(value, shape)
         return self.move("Reshape", [value], shape, shape=shape)
 
     def forced(self, x: Tensor) -> Value:
         """`value`, even where the target cannot take the shape or has no Reshape. The audit then reports it."""
-        if isinstance(x, View) and x.at_rest:
+        if isinstance(x, View) and x.materialised:
             return x.value
         if self.device.fits(x.shape) and self.device.op_limits("Reshape"):
             return self.value(x)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from convlower.build.carriers import axis_in
 from convlower.build.layouts import Layouts, Storage
-from convlower.build.tensors import Joined, Tensor, View, inverse, resized
 from convlower.errors import Decline
 from convlower.geometry import ceil_div, chunks
+from convlower.graph.forms import Joined, Tensor, View, inverse, resized
 from convlower.graph.ir import Shape, Value
+from convlower.graph.physical import axis_in
 from convlower.profile import Limit
 from convlower.profile.limit import ANY
 
@@ -113,7 +113,7 @@ class Moves(Layouts):
         def cropped(y: Tensor) -> dict[int, range]:
             return {axis: range(max(-begin, 0), y.shape[axis] + min(end, 0)) for axis, (begin, end) in pads.items()}
 
-        if all(cropped(x).values()) and not self.open_sized:
+        if all(cropped(x).values()) and not self.dynamic:
             return self._grow(self.slice(x, cropped(x)), grow, mode, fill)
         x = self._grow(x, grow, mode, fill)
         return self.slice(x, cropped(x))
@@ -160,7 +160,7 @@ class Moves(Layouts):
 
         def end(axis: int, run: range) -> int:
             stop = run[-1] + (1 if run.step > 0 else -1)
-            if self.open_sized and axis > 1:
+            if self.dynamic and axis > 1:
                 return stop - shape[axis] or _TO_THE_END
             return stop if stop >= 0 else -shape[axis] - 1
 
@@ -175,11 +175,11 @@ class Moves(Layouts):
         shape = value.shape or ()
         tiled = [0, *(run.stop for run in runs)] == [*(run.start for run in runs), shape[axis]]
         splits = self.device.runs("Split") or (self.device.op_limits("Split") and not self.device.runs("Slice"))
-        if splits and tiled and all(run.step == 1 for run in runs) and not (self.open_sized and axis > 1):
+        if splits and tiled and all(run.step == 1 for run in runs) and not (self.dynamic and axis > 1):
             attrs = {"axis": axis, "split": tuple(map(len, runs))}
             parts = self.emit_many("Split", [value], [resized(shape, axis, len(run)) for run in runs], None, attrs)
             return [self.round_value(part, value.quant) for part in parts]
-        if self.device.op_limits("Slice") or not splits or self.open_sized:
+        if self.device.op_limits("Slice") or not splits or self.dynamic:
             return [self._slice(value, {axis: run}) for run in runs]
         around = ((range(run.start), run, range(run.stop, shape[axis])) for run in runs)
         return [self._cut(value, axis, list(filter(None, three)))[bool(three[0])] for three in around]
@@ -226,7 +226,7 @@ class Moves(Layouts):
         shape = tuple(size + sum(pads.get(axis, ())) for axis, size in enumerate(x.shape))
         if self._direct(x.shape) and self._direct(shape) and all(axis in allowed for axis in pads):
             return View.of(self._pad(self.value(x), pads, mode, fill))
-        if self.open_sized:
+        if self.dynamic:
             raise Decline(f"the target has no such {mode} Pad")
         if y := self._pad_maps(x, pads, mode, fill):
             return y

@@ -12,7 +12,7 @@ from convlower.cli import parameters, terminal
 from convlower.cli.outputs import refuse_harmful
 from convlower.cli.parameters import FILE
 from convlower.errors import ConvlowerError
-from convlower.files import replacing, staged
+from convlower.support.files import replacing, staged
 
 if TYPE_CHECKING:
     from convlower.report import Report
@@ -70,7 +70,7 @@ def compile_command(
     Unless the exit status is 0, no model is written and an existing one is untouched.
     """
     from convlower.cli import summary
-    from convlower.graph.stored import load_model
+    from convlower.onnx_io.stored import load_model
     from convlower.profile import profile_files
     from convlower.report import wording
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convlower.cli.terminal import Line, Toned, table
-from convlower.legality import Violation
+from convlower.device.legality import Violation
 from convlower.report import LayerReport, Report, wording
 from convlower.report.wording import Remark, amount, counted
 from convlower.verification import Verification

@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 import click
 
 from convlower.errors import InputError
-from convlower.text import printable
+from convlower.support.text import printable
 
 _COLOURS = {"good": "green", "caution": "yellow", "bad": "red"}
 _WIDEST_COLUMN = 48  # A longer cell pushes its own row along, and is never cut.

@@ -1,1 +1,1 @@
-"""The working graph, and the way in from ONNX and back out."""
+"""The working graph, the forms that a tensor can take in it, and what is known of each operator."""

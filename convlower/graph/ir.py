@@ -35,7 +35,7 @@ def conforms(shape: Sequence[int], declared: Shape | None) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Quant:
+class QuantParams:
     """The grid of an activation: `(integer - zero) * scale`."""
 
     scale: float
@@ -51,7 +51,7 @@ class Counterpart:
 
     name: str
     channels: tuple[int, ...] | None = None  # Those that are left of it, where pruning removed some.
-    grid: Quant | None = None  # Where the source holds the integers themselves.
+    grid: QuantParams | None = None  # Where the source holds the integers themselves.
 
 
 @dataclass(eq=False, slots=True)
@@ -62,7 +62,7 @@ class Value:
     dtype: DType | None = None
     shape: Shape | None = None
     data: Array | None = field(default=None, repr=False)
-    quant: Quant | None = None
+    quant: QuantParams | None = None
     producer: Node | None = field(default=None, repr=False)
     declared: onnx.ValueInfoProto | None = field(default=None, repr=False)
     counterpart: Counterpart | None = None

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from convlower.errors import InputError
-from convlower.files import StrPath, replacing
 from convlower.packing.tensor import Array
+from convlower.support.files import StrPath, replacing
 
 _MAX_MEMBER_BYTES = 2**16 - 1
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convlower.errors import WeightFileError
-from convlower.files import StrPath
 from convlower.packing.container import (
     ALIGNMENT,
     CHECKSUM,
@@ -28,6 +27,7 @@ from convlower.packing.container import (
     WeightFormat,
 )
 from convlower.packing.tensor import Array, Indices, Layout, padded
+from convlower.support.files import StrPath
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,14 @@
 """Target profiles: what a device allows, and what work costs on it."""
 
-from convlower.profile.editor import json_schema
+from convlower.profile.export import json_schema
 from convlower.profile.limit import Limit
 from convlower.profile.loader import builtin_names, builtin_text, load_target, profile_files
-from convlower.profile.performance import Array
+from convlower.profile.performance import MacArray
 from convlower.profile.schema import OpLimits, Target, WindowRule
 
 __all__ = [
-    "Array",
     "Limit",
+    "MacArray",
     "OpLimits",
     "Target",
     "WindowRule",

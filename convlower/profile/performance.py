@@ -22,7 +22,7 @@ class Memory(Section):
     """The bandwidth to main memory. Without it, moving data costs no cycles."""
 
 
-class Array(Section):
+class MacArray(Section):
     """The multiplier array, from which cycles are counted. Both counts of lanes are required."""
 
     input_lanes: Count

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from convlower.profile.limit import ANY, Limit
-from convlower.profile.performance import Array, Memory, Overheads
+from convlower.profile.performance import MacArray, Memory, Overheads
 from convlower.profile.values import (
     BadEntry,
     Count,
@@ -271,7 +271,7 @@ class Target(Section):
     """Whether operators that the profile does not name are allowed."""
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""
-    array: Array | None = None
+    array: MacArray | None = None
     """The multiplier array. Without it, cost is multiplications first, then bytes moved."""
     cost: Overheads = Overheads()
     """Further costs."""

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convlower.cost import Cost, node_cost, peak_memory
-from convlower.graph import windows
-from convlower.graph.inference import read_type
+from convlower.device.cost import Cost, node_cost, peak_memory
+from convlower.device.legality import Violation
 from convlower.graph.ir import Graph, Value
-from convlower.io_layout import Layout
-from convlower.legality import Violation
-from convlower.lowering import Outcome
+from convlower.layers import windows
+from convlower.lowering.search import KEEP, Choice
+from convlower.lowering.walk import Outcome
+from convlower.onnx_io.inference import read_type
+from convlower.onnx_io.io_layout import Layout
 from convlower.packing import WeightTensor, packed_size
-from convlower.planning import KEEP, Choice
+from convlower.packing.weights import stored_weights
 from convlower.profile import Target
 from convlower.report.model import Alternative, Figures, IoChange, LayerReport
-from convlower.weights import stored_weights
 
 
 @dataclass

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from convlower import __version__
 from convlower.report import wording
 from convlower.report.model import LayerReport, Report
-from convlower.text import printable
+from convlower.support.text import printable
 
 _CHART_HEIGHT = 1000
 

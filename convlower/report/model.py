@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from convlower.legality import Violation
+from convlower.device.legality import Violation
 from convlower.verification import Difference, Verification
 
 REPORT_VERSION = 1

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from convlower.legality import Violation
+from convlower.device.legality import Violation
 from convlower.report.model import Alternative, Figures, IoChange, LayerReport, LossyPruning, Report
 from convlower.verification import Difference, Verification
 

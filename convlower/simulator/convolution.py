@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from convlower import profile
-from convlower.graph import windows
 from convlower.graph.ir import Array, Node
-from convlower.layers import Conv
+from convlower.layers import Conv, windows
 from convlower.simulator.lanes import Lanes
 from convlower.simulator.rounds import Sweep, sweep
 from convlower.simulator.streams import Packed, Stream, weight_stream
 from convlower.verification.comparison import peak
 
-_ONE_MULTIPLIER = profile.Array(input_lanes=1, output_lanes=1)  # For a profile that describes no array.
+_ONE_MULTIPLIER = profile.MacArray(input_lanes=1, output_lanes=1)  # For a profile that describes no array.
 # Where the integer operators have their input's zero point, their weights, and those weights' zero point.
 _INTEGER_OPERANDS = {"ConvInteger": (2, 1, 3), "QLinearConv": (2, 3, 5)}
 
@@ -30,7 +29,7 @@ class Computed(NamedTuple):
 
 
 def convolve(
-    node: Node, conv: Conv, operands: Sequence[Array | None], array: profile.Array | None, packed: Packed
+    node: Node, conv: Conv, operands: Sequence[Array | None], array: profile.MacArray | None, packed: Packed
 ) -> Computed:
     """`operands` are the node's inputs, by position."""
     given = {position: operand for position, operand in enumerate(operands) if operand is not None}

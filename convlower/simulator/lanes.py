@@ -15,7 +15,7 @@ _IDLE = -1  # The input channel of a lane that holds no weight.
 class Lanes:
     """The array at work on one layer. `weights` is a stream of those not skipped, or `[out, in/groups, taps]`."""
 
-    def __init__(self, conv: Conv, array: profile.Array, weights: Array | Stream) -> None:
+    def __init__(self, conv: Conv, array: profile.MacArray, weights: Array | Stream) -> None:
         self._conv, self._array = conv, array
         self._weights = weights if isinstance(weights, Stream) else np.ascontiguousarray(weights.transpose(2, 0, 1))
         self.multiplications = self.cycles = 0

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from convlower.graph.ir import Node
-from convlower.graph.signatures import QDQ
+from convlower.graph.ops import QDQ
 from convlower.profile import Target
 from convlower.simulator.convolution import Computed
 from convlower.simulator.results import Counts, SimulatedLayer

@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.files import StrPath
-from convlower.graph import windows
 from convlower.graph.ir import UNKNOWN, Graph, Node, Value
-from convlower.graph.reading import flattened, modernised, read_graph
-from convlower.graph.stored import ModelLike, Stored, load_model
-from convlower.layers import Conv
+from convlower.layers import Conv, windows
+from convlower.onnx_io.reading import flattened, modernised, read_graph
+from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
 from convlower.simulator.convolution import convolve
 from convlower.simulator.meter import Meter
 from convlower.simulator.results import SimulatedLayer, Simulation
 from convlower.simulator.segments import cut, is_convolution, peak_elements, run_model
 from convlower.simulator.streams import Packed, read_weights
+from convlower.support.files import StrPath
 from convlower.verification import Difference, Inputs, variants
 from convlower.verification.comparison import compare, tolerance_for
 from convlower.verification.feeds import Feed, load_feeds, noise_feeds
@@ -52,7 +51,7 @@ def simulate(
     return _Run(stored, graph, profile, packed).simulation(given or noise_feeds(graph.inputs))
 
 
-def _at_known_sizes(model: Stored, graph: Graph, given: Sequence[Feed]) -> Graph:
+def _at_known_sizes(model: StoredModel, graph: Graph, given: Sequence[Feed]) -> Graph:
     """The graph as it is to run: for these inputs, with no dead nodes, and with pads that onnxruntime gets right."""
     shapes = {value.name: given[0][value.name].shape if given else value.shape for value in graph.inputs}
     known = {name: shape for name, shape in shapes.items() if shape is not None and UNKNOWN not in shape}
@@ -84,7 +83,7 @@ def _refuse_volumes(node: Node) -> None:
 
 
 class _Run:
-    def __init__(self, model: Stored, graph: Graph, target: Target, packed: Packed) -> None:
+    def __init__(self, model: StoredModel, graph: Graph, target: Target, packed: Packed) -> None:
         self._model, self._graph, self._target, self._packed = model, graph, target, packed
         self._segments, self._meter = cut(graph), Meter(target)
         if (live := 4 * peak_elements(graph, self._segments)) > MAX_LIVE_BYTES:
@@ -127,7 +126,7 @@ class _Run:
         _refuse_volumes(node)  # Its rank may have been unknown until now.
         conv, (y,) = windows.describe(node), node.outputs
         assert isinstance(conv, Conv)
-        if conv.open_sized:
+        if conv.dynamic:
             raise InputError(f"cannot simulate {node.name!r}: its input is empty")
         operands = [None if value is None else self._array(value) for value in node.inputs]
         computed = convolve(node, conv, operands, self._target.array, self._packed)

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import VerificationError
-from convlower.graph import windows
 from convlower.graph.ir import Graph, Node, Value
-from convlower.graph.runtime import RunError, Session
-from convlower.graph.signatures import QDQ
-from convlower.graph.stored import Stored
-from convlower.graph.writing import write_graph
+from convlower.graph.ops import QDQ
+from convlower.layers import windows
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel
+from convlower.onnx_io.writing import write_graph
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Segment:
     results: list[Value] = field(default_factory=list)  # What is asked of onnxruntime.
     spent: list[Value] = field(default_factory=list)  # What no later segment needs.
 
-    def run(self, template: Stored, live: Mapping[Value, Any]) -> dict[Value, Any]:
+    def run(self, template: StoredModel, live: Mapping[Value, Any]) -> dict[Value, Any]:
         """The results. Their values take the types and shapes that the arrays turn out to have."""
         inputs = [value for value in Graph(self.nodes, [], []).captured() if value.data is None]
         model = write_graph(Graph(self.nodes, inputs, []), template, template.opset)
@@ -76,7 +76,7 @@ def peak_elements(graph: Graph, segments: Sequence[Segment]) -> int:
     return most
 
 
-def run_model(model: Stored, wanted: Sequence[str], feed: Mapping[str, Any], threads: int = 0) -> dict[str, Any]:
+def run_model(model: StoredModel, wanted: Sequence[str], feed: Mapping[str, Any], threads: int = 0) -> dict[str, Any]:
     try:
         return Session(model, wanted, threads).run(feed)
     except RunError as error:

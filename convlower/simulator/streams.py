@@ -9,12 +9,11 @@ from math import prod
 import numpy as np
 
 from convlower.errors import Decline, WeightFileError
-from convlower.files import StrPath
-from convlower.graph import windows
 from convlower.graph.ir import Array, Graph, Node
-from convlower.layers import Conv
+from convlower.layers import Conv, windows
 from convlower.packing import PackedTensor, read_packed
-from convlower.weights import conv_weights, stored_weights
+from convlower.packing.weights import conv_weights, stored_weights
+from convlower.support.files import StrPath
 
 Packed = Mapping[str, PackedTensor]
 

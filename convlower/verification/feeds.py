@@ -11,9 +11,9 @@ from tokenize import TokenError
 import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.files import StrPath
 from convlower.graph.ir import UNKNOWN, Array, Graph, Value, conforms
-from convlower.graph.quantization import grid_of
+from convlower.layers.quantization import quant_params
+from convlower.support.files import StrPath
 
 Inputs = Mapping[str, Array] | StrPath
 Feed = dict[str, Array]
@@ -59,7 +59,7 @@ def spread_over_grids(noise: Feed, graph: Graph) -> Feed:
     """Widen the noise of an input that is rounded to a far wider grid, as pixels are. It would use a few steps only."""
     spread = dict(noise)
     for node in graph.nodes:
-        if node.op == "QuantizeLinear" and (name := node.operands[0].name) in noise and (grid := grid_of(node)):
+        if node.op == "QuantizeLinear" and (name := node.operands[0].name) in noise and (grid := quant_params(node)):
             integers = np.iinfo(grid.dtype)
             low, high = ((end - grid.zero) * grid.scale for end in (integers.min, integers.max))
             if (gain := (high - low) / _NOISE_SPAN) > 2:

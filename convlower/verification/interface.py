@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import VerificationError
-from convlower.graph.inference import read_type
 from convlower.graph.ir import conforms
-from convlower.graph.reading import true_inputs
-from convlower.graph.stored import Stored
+from convlower.onnx_io.inference import read_type
+from convlower.onnx_io.reading import true_inputs
+from convlower.onnx_io.stored import StoredModel
 
 
-def require_same_names(source: Stored, lowered: Stored) -> None:
+def require_same_names(source: StoredModel, lowered: StoredModel) -> None:
     """In the same order too, since hosts bind buffers by position. The lowered model may give further outputs."""
     outputs = [info.name for info in source.skeleton.graph.output]
     wanted = [info.name for info in true_inputs(source)] + outputs
@@ -25,7 +25,9 @@ def require_same_names(source: Stored, lowered: Stored) -> None:
         raise VerificationError(f"the models' inputs or outputs differ: {differing}")
 
 
-def require_true_declarations(source: Stored, want: Mapping[str, Any], lowered: Stored, got: Mapping[str, Any]) -> None:
+def require_true_declarations(
+    source: StoredModel, want: Mapping[str, Any], lowered: StoredModel, got: Mapping[str, Any]
+) -> None:
     """A declaration that is false in the source too is no fault of the lowering."""
     inherited = _misdeclared(source, want)
     for name, fault in _misdeclared(lowered, got).items():
@@ -33,7 +35,7 @@ def require_true_declarations(source: Stored, want: Mapping[str, Any], lowered: 
             raise VerificationError(f"the lowered model declares {name!r} as {fault}")
 
 
-def _misdeclared(model: Stored, arrays: Mapping[str, Any]) -> dict[str, str]:
+def _misdeclared(model: StoredModel, arrays: Mapping[str, Any]) -> dict[str, str]:
     faults = {}
     for info in (*true_inputs(model), *model.skeleton.graph.output):
         if isinstance(array := arrays.get(info.name), np.ndarray):

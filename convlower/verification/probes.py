@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from math import prod
 from typing import Annotated, Any
@@ -11,14 +11,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
-from convlower.build import Joined, Tensor
-from convlower.build.tensors import Factor, read_through, resized, write_through
 from convlower.errors import ModelError, VerificationError
-from convlower.graph.ir import Array, Graph, Node, Shape, Value, is_static
-from convlower.graph.limits import MAX_AXIS, MAX_RANK
-from convlower.graph.signatures import QDQ
-from convlower.graph.stored import Stored
-from convlower.io_layout import damaged_record
+from convlower.graph.forms import Factor, read_through, write_through
+from convlower.graph.ir import Array, Shape
+from convlower.onnx_io.io_layout import damaged_record
+from convlower.onnx_io.limits import MAX_AXIS, MAX_RANK
+from convlower.onnx_io.stored import StoredModel
 
 TENSORS_KEY = "convlower.tensors"
 _VERSION = 1
@@ -85,13 +83,13 @@ class Record:
     def quantized(self) -> bool:
         return any(probe.step for probe in self.probes)
 
-    def write(self, model: Stored) -> None:
+    def write(self, model: StoredModel) -> None:
         rows = [astuple(probe) for probe in self.probes]
         record = {"version": _VERSION, "probes": rows, "calibrated": self.calibrated}
         model.annotate(TENSORS_KEY, json.dumps(record, separators=(",", ":")))
 
     @classmethod
-    def read(cls, model: Stored) -> Record:
+    def read(cls, model: StoredModel) -> Record:
         text = model.metadata.get(TENSORS_KEY, "{}")
         try:
             if _HEADER.validate_json(text).get("version") != _VERSION:
@@ -119,33 +117,3 @@ _HEADER = TypeAdapter(dict[str, Any])
 class _Stored(BaseModel):
     probes: list[tuple[str, str, list[_StoredPiece], FiniteFloat | None, _Sizes | None, _Zero | None]]
     calibrated: list[str]
-
-
-def find_probes(rewritten: Mapping[Value, Node], tensors: Mapping[Value, Tensor], lowered: Graph) -> list[Probe]:
-    """Call it once the lowered graph has its final names."""
-    computed = {value for node in lowered.nodes for value in node.outputs if not value.constant}
-    probes = []
-    for value, node in rewritten.items():
-        source = value.counterpart
-        if source is None or node.op == "QuantizeLinear" or value.dtype is None or value.dtype.kind != "f":
-            continue
-        if pieces := list(_pieces(tensors[value], (0,) * len(tensors[value].shape), computed)):
-            step = value.quant.scale if value.quant else None
-            zero = source.grid.zero if source.grid else None
-            probes.append(Probe(source.name, _layer_of(node).name, pieces, step, source.channels, zero))
-    return probes
-
-
-def _layer_of(node: Node) -> Node:
-    """A rounding is named after the node whose result it rounds."""
-    while node.op in QDQ and (before := node.operands[0].producer) is not None:
-        node = before
-    return node
-
-
-def _pieces(x: Tensor, start: Shape, computed: Collection[Value]) -> Iterator[Piece]:
-    if isinstance(x, Joined):
-        for part, run in zip(x.parts, x.runs, strict=True):
-            yield from _pieces(part, resized(start, x.axis, start[x.axis] + run.start), computed)
-    elif x.value in computed:
-        yield Piece(x.value.name, start, x.shape, x.factors) if is_static(x.shape) else Piece(x.value.name)

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from convlower.cost import peak_memory
+from convlower.device.cost import peak_memory
 from convlower.errors import InputError, VerificationError
-from convlower.graph.inference import read_type
 from convlower.graph.ir import UNKNOWN, Array, Graph, Shape, Value
-from convlower.graph.qlinear import unsaturated
-from convlower.graph.reading import read_graph, true_inputs
-from convlower.graph.runtime import RunError, Session
-from convlower.graph.stored import Stored
-from convlower.io_layout import io_layouts
+from convlower.graph.ops import Trait, has
+from convlower.onnx_io.inference import read_type
+from convlower.onnx_io.io_layout import io_layouts
+from convlower.onnx_io.qlinear import unsaturated
+from convlower.onnx_io.reading import read_graph, true_inputs
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel
 from convlower.profile import Target
 from convlower.verification import variants
 from convlower.verification.feeds import Feed, noise_feeds, spread_over_grids
 
 MAX_LIVE_BYTES = 8 << 30  # Of one model's activations at one moment.
-_FUSSY = ("Log", "Sqrt", "Pow", "Acos", "Acosh", "Asin", "Atanh", "ReduceLogSum")  # Noise may make these give NaN.
 
 
-def run(model: Stored, which: str, names: Sequence[str], feed: Feed) -> dict[str, Any]:
+def run(model: StoredModel, which: str, names: Sequence[str], feed: Feed) -> dict[str, Any]:
     try:
         return Session(model, names).run(feed)
     except RunError as error:
@@ -38,18 +38,18 @@ def arrays_of(result: Any) -> list[Array]:
 
 
 class Reference:
-    def __init__(self, source: Stored) -> None:
+    def __init__(self, source: StoredModel) -> None:
         self.source = unsaturated(source)
         self.outputs = [info.name for info in source.skeleton.graph.output]
-        self._prepared: tuple[dict[str, Shape], Stored, Graph] | None = None
+        self._prepared: tuple[dict[str, Shape], StoredModel, Graph] | None = None
 
     def graph(self, feed: Feed) -> Graph:
         return self._prepare({name: array.shape for name, array in feed.items()})[1]
 
-    def model(self, feed: Feed) -> Stored:
+    def model(self, feed: Feed) -> StoredModel:
         return self._prepare({name: array.shape for name, array in feed.items()})[0]
 
-    def inputs_for(self, lowered: Stored) -> list[Value]:
+    def inputs_for(self, lowered: StoredModel) -> list[Value]:
         """The source's inputs, at the sizes that the lowered model was compiled for."""
         ours, theirs = ({info.name: info for info in true_inputs(model)} for model in (self.source, lowered))
         changed, earlier, wanted = io_layouts(lowered), io_layouts(self.source), []
@@ -67,7 +67,7 @@ class Reference:
         sure = all(value.size for value in wanted)
         if sure:
             graph = self._prepare({value.name: value.shape or () for value in wanted})[1]
-            sure = not any(node.op in _FUSSY for node in graph.walk())
+            sure = not any(has(node, Trait.NAN_PRONE) for node in graph.walk())
         flags = (True, False) if any(value.dtype == bool and value.size == 1 for value in wanted) else (True,)
         candidates = [noise_feeds(wanted, flag) for flag in flags]
         return [self._spread(next(feeds)) if sure else self._usable(feeds) for feeds in candidates]
@@ -87,7 +87,7 @@ class Reference:
                 return feed
         return first
 
-    def _prepare(self, shapes: Mapping[str, Shape]) -> tuple[Stored, Graph]:
+    def _prepare(self, shapes: Mapping[str, Shape]) -> tuple[StoredModel, Graph]:
         if self._prepared is None or self._prepared[0] != shapes:
             model = variants.seeded(self.source)
             graph = read_graph(model, shapes)

@@ -11,15 +11,17 @@ import onnx
 from onnx import helper
 
 from convlower.graph.ir import Array
-from convlower.graph.reading import needs
-from convlower.graph.stored import Stored, copy_fields
+from convlower.onnx_io.reading import needs
+from convlower.onnx_io.stored import StoredModel, copy_fields
 from convlower.verification.reference import arrays_of, run
 
 
 class Stepper:
     """Each `advance` gives the next list of `wanted` tensors, and runs just the nodes that those still need."""
 
-    def __init__(self, model: Stored, which: str, wanted: Sequence[Sequence[str]], feed: Mapping[str, Array]) -> None:
+    def __init__(
+        self, model: StoredModel, which: str, wanted: Sequence[Sequence[str]], feed: Mapping[str, Array]
+    ) -> None:
         self._model, self._which, self._wanted = model, which, iter(wanted)
         self._nodes = list(model.skeleton.graph.node)
         self._reads = [set(filter(None, needs(node))) for node in self._nodes]
@@ -57,7 +59,7 @@ class Stepper:
 
     def _cut(
         self, stretch: Sequence[int], used: set[str], feed: dict[str, Any], given: Mapping[str, Array]
-    ) -> tuple[Stored, dict[str, Any]]:
+    ) -> tuple[StoredModel, dict[str, Any]]:
         whole, part = self._model.skeleton, onnx.ModelProto()
         copy_fields(whole, part, skip=("graph", "metadata_props"))
         part.graph.name = whole.graph.name
@@ -71,7 +73,7 @@ class Stepper:
             node.input[:] = [stand_ins.get(name, name) for name in node.input]
         feed = feed | {stand_in: given[name] for name, stand_in in stand_ins.items()}
         part.graph.input.extend(_declared(name, value) for name, value in feed.items())
-        return Stored(part, self._model.weights), feed
+        return StoredModel(part, self._model.weights), feed
 
 
 def _declared(name: str, value: Any) -> onnx.ValueInfoProto:

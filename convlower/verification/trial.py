@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph import windows
 from convlower.graph.ir import Array, Value
-from convlower.graph.quantization import grid_of, rounded_from
-from convlower.graph.stored import Stored
-from convlower.io_layout import to_lowered, to_source
+from convlower.layers import windows
+from convlower.layers.quantization import quant_params, rounded_from
+from convlower.onnx_io.io_layout import to_lowered, to_source
+from convlower.onnx_io.stored import StoredModel
 from convlower.verification import variants
 from convlower.verification.comparison import Difference, compare, peak
 from convlower.verification.feeds import Feed
@@ -42,7 +42,9 @@ class Findings:
 
 
 class Trial:
-    def __init__(self, reference: Reference, lowered: Stored, record: Record, feed: Feed, tolerance: float) -> None:
+    def __init__(
+        self, reference: Reference, lowered: StoredModel, record: Record, feed: Feed, tolerance: float
+    ) -> None:
         self._reference, self._lowered, self._record, self._tolerance = reference, lowered, record, tolerance
         self._feed, self._graph = feed, reference.graph(feed)
         self._values = {value.name: value for node in self._graph.nodes for value in node.outputs}
@@ -150,7 +152,7 @@ class Trial:
     def _ties(self, tensor: str, want: Results) -> Array | None:
         """Where the source rounded a value halfway between two steps. A mean of a few integers often is."""
         maker, unrounded = self._values[tensor].producer, self._unrounded(tensor)
-        if maker is None or unrounded is None or (grid := grid_of(maker)) is None:
+        if maker is None or unrounded is None or (grid := quant_params(maker)) is None:
             return None
         steps = want[unrounded.name].astype(np.float32) / grid.scale
         return np.asarray(np.abs(steps % 1 - 0.5) <= self._tolerance * peak(steps))

@@ -6,11 +6,10 @@ from collections.abc import Collection
 
 from onnx import helper
 
-from convlower.graph import windows
-from convlower.graph.inference import RANDOM
 from convlower.graph.ir import Graph
-from convlower.graph.signatures import QDQ
-from convlower.graph.stored import Stored, nested_graphs
+from convlower.graph.ops import QDQ, RANDOM
+from convlower.layers import windows
+from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 
 def give_explicit_pads(graph: Graph) -> None:
@@ -25,7 +24,7 @@ def give_explicit_pads(graph: Graph) -> None:
             node.source.attribute.extend([*kept, helper.make_attribute("pads", windows.attributes(layer)["pads"])])
 
 
-def seeded(model: Stored) -> Stored:
+def seeded(model: StoredModel) -> StoredModel:
     """A copy whose random operators draw the same numbers as their twins in the other model."""
     model = model.fork()
     for graph in nested_graphs(model.skeleton.graph):
@@ -35,7 +34,7 @@ def seeded(model: Stored) -> Stored:
     return model
 
 
-def unrounded(model: Stored, scales: Collection[str]) -> Stored:
+def unrounded(model: StoredModel, scales: Collection[str]) -> StoredModel:
     """A copy in which partial sums are not rounded."""
     model, scales = model.fork(), set(scales)
     for graph in nested_graphs(model.skeleton.graph):

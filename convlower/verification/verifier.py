@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph.stored import ModelLike, Stored, load_model
+from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.verification import variants
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, tolerance_for
 from convlower.verification.feeds import Inputs, load_feeds
@@ -33,8 +33,8 @@ class Verification:
 
 
 def verify(
-    source: ModelLike | Stored,
-    lowered: ModelLike | Stored,
+    source: ModelLike | StoredModel,
+    lowered: ModelLike | StoredModel,
     *,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
@@ -54,7 +54,7 @@ def verify(
     return result
 
 
-def _judged(reference: Reference, lowered: Stored, inputs: Inputs | None, tolerance: float | None) -> Verification:
+def _judged(reference: Reference, lowered: StoredModel, inputs: Inputs | None, tolerance: float | None) -> Verification:
     require_same_names(reference.source, lowered)
     record, wanted = Record.read(lowered), reference.inputs_for(lowered)
     if reference.source.metadata.get(TENSORS_KEY) == lowered.metadata.get(TENSORS_KEY):

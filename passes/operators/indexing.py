@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Joined, Tensor, View
-from convlower.build.tensors import resized
 from convlower.errors import Decline
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node, Shape
 from convlower.rules import operator_pass
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from convlower.build import Builder, Tensor, View
-from convlower.build.tensors import inverse, resized
 from convlower.errors import Decline
+from convlower.graph.forms import inverse, resized
 from convlower.graph.ir import Node, Shape, Value
-from convlower.graph.signatures import REDUCTIONS, SOFTMAXES
+from convlower.graph.ops import REDUCTIONS, SOFTMAXES
 from convlower.rules import operator_pass
 
 from .shapes import all_known, known, out_shape

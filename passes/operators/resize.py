@@ -14,8 +14,8 @@ from onnx import helper
 from convlower.build import Builder, Joined, Tensor, View
 from convlower.errors import Decline
 from convlower.graph.ir import Node, Shape
-from convlower.graph.runtime import RunError, Session
-from convlower.graph.stored import Stored
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel
 from convlower.rules import operator_pass
 
 from .shapes import all_known, out_shape
@@ -76,7 +76,7 @@ class _Step:
         ((name, extent),) = self._extent((1, 1, self._goal[axis], 1), {2: axis}).items()
         inputs = ["numbers", "none", "scales"] if name == "scales" else ["numbers", "none", "none", "sizes"]
         graph = helper.make_graph([helper.make_node("Resize", inputs, ["picks"], **self._attrs)], "picks", [], [])
-        model = Stored(
+        model = StoredModel(
             helper.make_model(graph, opset_imports=[helper.make_opsetid("", self._b.device.settings.source_opset)])
         )
         model.add_initializer("numbers", numbers)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from convlower.device import Device
-from convlower.graph import windows
 from convlower.graph.ir import Graph, Node, Value, is_static
-from convlower.graph.quantization import rounded_from
+from convlower.graph.ops import ELEMENTWISE
+from convlower.layers import windows
+from convlower.layers.quantization import rounded_from
 from convlower.rules import GraphPass
-
-from .elementwise import ELEMENTWISE
 
 
 @GraphPass

@@ -13,9 +13,9 @@ from functools import reduce
 
 import numpy as np
 
-from convlower.build.tensors import resized
-from convlower.cost import Cost, node_cost, ranking
 from convlower.device import Device
+from convlower.device.cost import Cost, node_cost, ranking
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Graph, Names, Node, Value
 from convlower.rules import GraphPass
 

@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from convlower.filters import Scales
-from convlower.graph.ir import Array, DType, Graph, Node, Quant, Value
-from convlower.graph.quantization import stored_form
-from convlower.graph.runtime import RunError, Session
-from convlower.graph.stored import Stored
-from convlower.graph.writing import write_graph
+from convlower.graph.ir import Array, DType, Graph, Node, QuantParams, Value
+from convlower.layers.filters import Scales
+from convlower.layers.quantization import stored_form
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel
+from convlower.onnx_io.writing import write_graph
 
 VARIES = np.nan
 _NEAR_A_TIE = 1e-3  # In quantization steps. Float error could round such a value either way.
@@ -65,7 +65,7 @@ def evaluated(op: str, attrs: Mapping[str, Any], operands: Sequence[Array], opse
     inputs = [np.broadcast_to(np.where(known, each, 1), known.shape).astype(np.float32) for each in operands]
     result = Value("result", np.dtype(np.float32), known.shape)
     node = Node(op, [Value.of("operand", each) for each in inputs], [result], dict(attrs), op)
-    model = write_graph(Graph([node], [], [result]), Stored(onnx.ModelProto()), opset)
+    model = write_graph(Graph([node], [], [result]), StoredModel(onnx.ModelProto()), opset)
     try:
         levels = Session(model, [result.name], threads=1).run({})[result.name]
     except RunError:
@@ -73,7 +73,7 @@ def evaluated(op: str, attrs: Mapping[str, Any], operands: Sequence[Array], opse
     return np.where(known & np.isfinite(levels), levels.astype(np.float64), VARIES)
 
 
-def quantized(levels: Array, grid: Quant) -> Array:
+def quantized(levels: Array, grid: QuantParams) -> Array:
     """The integers that QuantizeLinear gives."""
     steps, bounds = levels / grid.scale, np.iinfo(grid.dtype)
     margin = _NEAR_A_TIE + np.abs(steps) * 4 * np.finfo(np.float32).eps

@@ -14,10 +14,10 @@ import numpy as np
 
 from convlower.build import Builder, Tensor, View
 from convlower.device import Device
-from convlower.filters import Filters
 from convlower.geometry import consecutive
 from convlower.graph.ir import Array
 from convlower.layers import Conv
+from convlower.layers.filters import Filters
 from convlower.rules import Plan, Stage, plan, window_pass
 
 from .constants import VARIES, Operand, evaluated, quantized
@@ -53,11 +53,11 @@ def _levels(conv: Conv, filters: Filters, live: Array, opset: int) -> Array:
     levels = np.where(live, VARIES, 0 if filters.bias is None else Operand(filters.bias, filters.bias_scales).real)
     if not conv.quantized:
         return levels
-    if conv.finish is None:
+    if conv.epilogue is None:
         return np.full(len(live), VARIES)  # The gaps could only be filled in float.
-    for op, attrs in conv.finish.activations:
+    for op, attrs in conv.epilogue.activations:
         levels = evaluated(op, attrs, [levels], opset)
-    return quantized(levels, conv.finish.quant) - conv.finish.quant.zero
+    return quantized(levels, conv.epilogue.quant) - conv.epilogue.quant.zero
 
 
 def _skipping(

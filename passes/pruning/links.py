@@ -9,22 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convlower.cost import RESHAPES
 from convlower.errors import Decline
-from convlower.graph import windows
 from convlower.graph.ir import Array, Node, Shape, Value, is_static
-from convlower.graph.quantization import grid_of
-from convlower.graph.signatures import QDQ
-from convlower.layers import Pool
+from convlower.graph.ops import QDQ, RESHAPES, Trait, ops_with
+from convlower.layers import Pool, windows
+from convlower.layers.quantization import quant_params
 
 from .constants import VARIES, Operand, evaluated, quantized
 
 # Operators with jumps are left out: float error could put a constant on the other side of one.
-_ELEMENTWISE = (
-    "Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max",
-    "Mean", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt",
-    "Sub", "Sum", "Swish", "Tanh",
-)  # fmt: skip
+_ELEMENTWISE = ops_with(Trait.CONTINUOUS)
 
 
 class Tie(NamedTuple):
@@ -127,7 +121,7 @@ def _norm(node: Node, x: Value, shape: Shape) -> Link | None:
 
 
 def _rounding(node: Node, x: Value, shape: Shape) -> Link | None:
-    if (grid := grid_of(node)) is None:
+    if (grid := quant_params(node)) is None:
         return None
     if node.op == "QuantizeLinear":
         return Link(node, [Tie(x)], lambda levels, _: quantized(levels[0], grid))

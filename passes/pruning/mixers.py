@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import Decline
-from convlower.filters import Scales
 from convlower.geometry import Axis
-from convlower.graph import windows
 from convlower.graph.ir import Array, Node, Value
-from convlower.layers import Conv
+from convlower.layers import Conv, windows
+from convlower.layers.filters import Scales
 
 from .constants import VARIES, Operand
 from .links import Tie, channels_of

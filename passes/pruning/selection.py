@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from convlower.build.tensors import resized
 from convlower.device import Device
-from convlower.graph import windows
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Graph, Value
-from convlower.layers import Layer
+from convlower.layers import Layer, windows
 
 from .gaps import SMALLEST_GAP
 from .links import Link, channels_of
@@ -80,7 +79,7 @@ class Selection:
         x, y = step.node.operands[0], step.node.outputs[0]
 
         def broken(**counts: Any) -> set[str]:
-            return {miss.limit for miss in self._device.layer_misses(replace(layer, **counts))}
+            return {miss.limit for miss in self._device.layer_violations(replace(layer, **counts))}
 
         if step.ties:
             self._top_up(y, 1, lambda count: broken(groups=count) <= broken())

@@ -70,7 +70,7 @@ def _fits(layer: Layer, index: int, unit: Unit) -> Iterator[Fit]:
     """The windows that can hold this axis's. Some match the other axis's, for units that want the two equal."""
     axis, other = layer.axes[index], layer.axes[1 - index]
     kernels, strides, dilations = (unit.limit(name, index) for name in ("kernel", "stride", "dilation"))
-    finer_strides = {axis.stride} if layer.open_sized else set(divisors(axis.stride))
+    finer_strides = {axis.stride} if layer.dynamic else set(divisors(axis.stride))
     finer_dilations = set(divisors(axis.dilation)) if isinstance(layer, Conv) else {axis.dilation}
     # One output has no use for a stride, nor one tap for a dilation, so any will do.
     if axis.out == 1:

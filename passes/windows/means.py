@@ -46,7 +46,7 @@ def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
 
 def _whole_map(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     def mean(maps: Tensor) -> Tensor:
-        return b.finished(View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1))), pool.finish)
+        return b.finished(View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1))), pool.epilogue)
 
     return b.per_sample(x, mean)
 
@@ -58,7 +58,7 @@ def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
         groups=pool.groups,
         axes=pool.axes,
         quantized=pool.quantized,
-        finish=pool.finish,
+        epilogue=pool.epilogue,
         filters=filters,
     )
     return b.apply(conv, x)

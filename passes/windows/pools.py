@@ -34,7 +34,7 @@ def floor_mode(pool: Pool, device: Device) -> Iterator[Plan]:
 @window_pass(Pool, Stage.FORM, Stage.STRIDE, Stage.KERNEL, Stage.SPREAD, any_size=True)
 def single_tap(pool: Pool, device: Device) -> Iterator[Plan]:
     """A window of one tap only picks positions."""
-    if prod(pool.kernel) == 1 and not pool.ceil and not device.takes(pool) and (pool.pointwise or not pool.open_sized):
+    if prod(pool.kernel) == 1 and not pool.ceil and not device.takes(pool) and (pool.pointwise or not pool.dynamic):
         yield plan("no window", _picked)
 
 
@@ -98,12 +98,12 @@ def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:
 
 def _picked(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     padded = b.read(x, pool.axes, pool)
-    return b.finished(b.subsample(padded, [range(0, axis.padded, axis.stride) for axis in pool.axes]), pool.finish)
+    return b.finished(b.subsample(padded, [range(0, axis.padded, axis.stride) for axis in pool.axes]), pool.epilogue)
 
 
 def _one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
     between = None if pool.kind == "max" else b.partial(pool)
-    return b.apply(pool.on(second), b.apply(replace(pool.on(first), finish=between), x))
+    return b.apply(pool.on(second), b.apply(replace(pool.on(first), epilogue=between), x))
 
 
 def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     for terms in frames(b, x, depth):
         share = 1 / (depth.kernel if pool.kind == "mean" else len(terms))
         exact = pool.kind == "max" or share == 1
-        between = pool.finish if plane.pointwise else None if exact else b.partial(pool)
+        between = pool.epilogue if plane.pointwise else None if exact else b.partial(pool)
         mixed = b.mix(pool, [frame for _, frame in terms], [share] * len(terms), between)
         outputs.append(mixed if plane.pointwise else b.apply(plane, mixed))
     return stack(b, pool, outputs)
@@ -121,10 +121,10 @@ def _in_pieces(b: Builder, pool: Pool, x: Tensor, pieces: Sequence[Sequence[rang
     parts = [pool.taps(taps) for taps in product(*pieces)]
     exact = [pool.kind == "max" or prod(part.kernel) == 1 for part in parts]
     terms = [
-        b.apply(replace(part, finish=None if own else b.partial(pool)), x)
+        b.apply(replace(part, epilogue=None if own else b.partial(pool)), x)
         for part, own in zip(parts, exact, strict=True)
     ]
-    return b.mix(pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.finish)
+    return b.mix(pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.epilogue)
 
 
 def _soon_done(first: Axis, second: Axis) -> bool:

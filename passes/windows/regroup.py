@@ -14,11 +14,11 @@ from itertools import product
 from math import prod
 
 from convlower.build import Builder, Tensor
-from convlower.cost import compute_cycles
 from convlower.device import Device
+from convlower.device.cost import compute_cycles
 from convlower.geometry import Axis, ceil_div
 from convlower.layers import Conv
-from convlower.profile import Array
+from convlower.profile import MacArray
 from convlower.rules import Plan, Stage, by, plan, window_pass
 
 Blocks = tuple[tuple[int, int], ...]  # For each axis, how many inputs and how many outputs move into channels.
@@ -86,7 +86,7 @@ def _block(axis: Axis, outputs: int) -> tuple[int, int]:
     return (axis.size if outputs == axis.out else outputs * axis.stride), outputs
 
 
-def _cycles_in_blocks(conv: Conv, array: Array) -> int:
+def _cycles_in_blocks(conv: Conv, array: MacArray) -> int:
     """Compute cycles once small groups have been merged to fill the lanes."""
     merged = min(conv.groups, max(array.input_lanes // conv.group_in, array.output_lanes // conv.group_out, 1))
     block = replace(conv, groups=merged).merged(merged)

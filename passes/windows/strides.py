@@ -16,7 +16,7 @@ import numpy as np
 from convlower.build import Builder, Tensor
 from convlower.device import Device
 from convlower.geometry import Axis, ceil_div, divisors
-from convlower.layers import Conv, Finish, Layer
+from convlower.layers import Conv, Epilogue, Layer
 from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic
 
@@ -94,7 +94,7 @@ def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tenso
     one_hot = np.eye(prod(counts) * channels).reshape(-1, *counts, channels).transpose(0, 3, 1, 2)
     gather = Conv(
         batch=conv.batch, groups=1, group_in=channels, group_out=len(one_hot), axes=axes, quantized=conv.quantized,
-        filters=b.pattern("gather_phases", one_hot, 1, x), finish=Finish(x.quant) if x.quant else None,
+        filters=b.pattern("gather_phases", one_hot, 1, x), epilogue=Epilogue(x.quant) if x.quant else None,
     )  # fmt: skip
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
         x, gather = b.read(x, axes), gather.unpadded()

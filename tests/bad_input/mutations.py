@@ -8,7 +8,7 @@ import onnx
 from bad_input.originals import ORIGINALS
 from onnx import helper, numpy_helper
 
-from convlower.graph.stored import nested_graphs
+from convlower.onnx_io.stored import nested_graphs
 from convlower.profile import builtin_names, builtin_text
 
 NUMBERS = [-(2**63), -1000, -5, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 64, 1000, 2**16, 2**31, 2**40, 2**63 - 1]

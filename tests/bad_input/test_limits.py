@@ -10,8 +10,8 @@ from bad_input.test_graphs import single
 from onnx import helper, numpy_helper
 from support.net import Net
 
-from convlower import planning
-from convlower.graph import limits
+from convlower.lowering import search
+from convlower.onnx_io import limits
 from convlower.verification import feeds, reference
 
 CAPS = "resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2); resource.setrlimit(resource.RLIMIT_CPU, (60, 60))"
@@ -135,19 +135,19 @@ def test_at_a_limit(run, build):
 
 
 def test_a_search_that_would_go_too_deep_takes_another_way(run, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_DEPTH", 4)
+    monkeypatch.setattr(search, "MAX_DEPTH", 4)
     assert run(model=single("MaxPool", (1, 2, 20, 20), kernel_shape=[15, 15])).exit_code == 0
 
 
 def test_a_search_that_finds_nothing_in_time_says_so(refusal, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_STEPS", 1)
+    monkeypatch.setattr(search, "MAX_STEPS", 1)
     model = single("Conv", (1, 2, 20, 20), (2, 2, 15, 15))
     assert "--max-nodes raises" in refusal(model, "compile m.onnx -t npu --max-nodes 1", status=1)
 
 
 def test_the_manual_states_each_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
-    for module in (limits, planning, feeds, reference):
+    for module in (limits, search, feeds, reference):
         for name in (name for name in vars(module) if name.startswith("MAX_")):
             value = getattr(module, name)
             spellings = f"| {value:,}", f"| {value >> 30} GiB", f"| 2^{value.bit_length() - 1}"

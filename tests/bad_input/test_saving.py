@@ -11,7 +11,7 @@ from onnx import helper
 from support.net import Net
 
 import convlower
-from convlower.files import replacing
+from convlower.support.files import replacing
 
 EXTERNAL = "compile m.onnx -t npu -o out.onnx --external-data"
 SIGNAL_AT = """

@@ -11,7 +11,7 @@ from cli.cli_samples import image, noise, quantized, video
 import convlower
 from convlower.cli.compiling import compile_command
 from convlower.device import Conv3dForm
-from convlower.io_layout import IoLayout
+from convlower.onnx_io.io_layout import IoLayout
 
 
 def report():

@@ -5,9 +5,9 @@ import pytest
 from support.harness import noise, run
 from support.net import Net
 
+from convlower.compiler.sparsify import measured, sparsified
 from convlower.errors import InputError
-from convlower.graph.stored import load_model
-from convlower.sparsify import measured, sparsified
+from convlower.onnx_io.stored import load_model
 
 WEIGHTS = np.array([[4, -1, 3, 2, 8, -9], [-5, 6, 0.5, 7, 10, 11]], np.float32)
 

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from convlower.cost import Cost, node_cost
-from convlower.graph.reading import read_graph
-from convlower.graph.stored import load_model
+from convlower.device.cost import Cost, node_cost
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 from convlower.profile import Target
 
 COUNTED = ("compute_cycles", "cycles", "multiplications", "rounds", "bytes_moved", "im2col_bytes")

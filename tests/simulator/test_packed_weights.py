@@ -13,11 +13,11 @@ from simulator.cases import (
 
 import convlower
 from convlower import VerificationError, WeightFileError
-from convlower.graph.reading import read_graph
-from convlower.graph.stored import load_model
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 from convlower.packing import PackedTensor, WeightTensor, pack
+from convlower.packing.weights import conv_weights
 from convlower.simulator import simulate
-from convlower.weights import conv_weights
 
 SKIPPING = device(zero_skip=True)
 WEIGHTS = integers(4, 3, 3, 3, zeros=0.8)

@@ -1,0 +1,1 @@
+"""A whole compile, from the source model to a verified result."""

@@ -1,0 +1,41 @@
+"""The options of a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from convlower.device import Conv3dForm
+from convlower.errors import InputError
+from convlower.onnx_io.io_layout import IoLayout
+from convlower.verification import Inputs
+
+DEFAULT_MAX_NODES = 200_000
+Progress = Callable[[str, int, int], None]  # What is being done, how much of it is done, and of how much (or 0).
+
+
+@dataclass(frozen=True)
+class Options:
+    input_shapes: Mapping[str, Sequence[int]] | None
+    inputs: Inputs | None
+    io_layout: IoLayout
+    conv3d: Conv3dForm
+    optimize: bool
+    allow_violations: bool
+    verify: bool
+    tolerance: float | None
+    prune_below: float | None
+    sparsity: float | str | None
+    max_nodes: int
+    max_cycles: int | None
+    max_weight_bytes: int | None
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("io_layout", get_args(IoLayout)), ("conv3d", get_args(Conv3dForm))):
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
+        for name in ("max_nodes", "max_cycles", "max_weight_bytes"):
+            if (budget := getattr(self, name)) is not None and budget < 1:
+                raise InputError(f"{name} must be positive, not {budget}")

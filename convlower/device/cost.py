@@ -1,0 +1,160 @@
+"""What a node costs on a target. It is a model: docs/cost-model.md says what it leaves out."""
+
+from __future__ import annotations
+
+from math import ceil, prod
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from convlower.errors import Decline
+from convlower.geometry import ceil_div
+from convlower.graph import ir
+from convlower.graph.ir import Graph, Node, Value
+from convlower.graph.ops import QDQ, RESHAPES, Trait, has
+from convlower.layers import Conv, Layer, windows
+from convlower.profile import MacArray, Target
+from convlower.units import round_units
+
+
+class Cost(NamedTuple):
+    nodes: int = 0
+    multiplications: int = 0
+    compute_cycles: int = 0
+    cycles: int = 0  # With data movement and overheads.
+    bytes_moved: int = 0
+    rounds: int = 0
+    im2col_bytes: int = 0  # What would be moved if each Conv's input were expanded into a matrix.
+    roundings: int = 0  # Partial sums of a quantized layer that are rounded.
+
+    def plus(self, other: Cost) -> Cost:
+        return Cost(*map(add, self, other))
+
+    def times(self, count: int) -> Cost:
+        return Cost(*(figure * count for figure in self))
+
+    def utilisation(self, array: MacArray | None) -> float | None:
+        """The share of the array's multiplier slots that hold a multiplication."""
+        if array is None or not self.compute_cycles:
+            return None
+        return self.multiplications / (self.compute_cycles * array.input_lanes * array.output_lanes)
+
+
+def ranking(cost: Cost, target: Target) -> tuple[int, ...]:
+    """Orders plans: exact before rounded, then the cheapest."""
+    work = (cost.cycles,) if target.array else (cost.multiplications, cost.cycles)
+    return (cost.roundings, *work, cost.bytes_moved, cost.nodes)
+
+
+def positions(conv: Conv) -> int:
+    """How many times each tap is applied."""
+    return conv.batch * prod((conv.in_shape if conv.transposed else conv.out_shape)[2:])
+
+
+def compute_cycles(conv: Conv, array: MacArray, nonzero: ir.Array | None = None) -> int:
+    """`nonzero` marks the weights that are not skipped, as `[out, in/groups, taps]`."""
+    taps, own_lanes = prod(conv.kernel), conv.depthwise and array.depthwise != "one_lane"
+    lanes = array.depthwise_lanes if own_lanes and array.depthwise_lanes else array.output_lanes
+    if conv.depthwise and array.depthwise == "windows":
+        weights = conv.groups * taps if nonzero is None else int(nonzero.sum())
+        return weights * ceil_div(positions(conv), lanes)
+    # Filters share a pass when they are of one group, or when depthwise channels take a lane each.
+    groups = 1 if conv.depthwise and array.depthwise == "channels" else conv.groups
+    filters = conv.out_channels // groups
+    if nonzero is None:
+        return groups * ceil_div(conv.group_in, array.input_lanes) * ceil_div(filters, lanes) * taps * positions(conv)
+    # At each tap, the filters of a pass wait for the one with the most weights.
+    steps = -(-nonzero.sum(axis=1).reshape(groups, filters, taps) // array.input_lanes)
+    return int(np.maximum.reduceat(steps, range(0, filters, lanes), axis=1).sum()) * positions(conv)
+
+
+def node_cost(node: Node, target: Target) -> Cost:
+    """A tensor of symbolic size counts as empty."""
+    if has(node, Trait.FREE) or (node.op in RESHAPES and not (target.cost.reshape_moves_data and _repacks(node))):
+        return Cost(nodes=1)
+    layer = windows.describe(node) if windows.weight_of(node) else None
+    if isinstance(layer, Conv):
+        return Cost(nodes=1) if layer.dynamic else _conv_cost(node, layer, target)
+    written = sum(value.size for value in node.outputs)
+    read = written if node.op in ("Slice", "Gather") else sum(value.size for value in node.operands)
+    moved = (read + written) * target.memory.element_bytes
+    cycles = total_cycles(node.op, 0, moved, 0, target)
+    return Cost(nodes=1, cycles=cycles, bytes_moved=moved, im2col_bytes=moved)
+
+
+def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
+    """No plan costs less. Only regrouping can put more filters side by side than a group has."""
+    if not isinstance(layer, Conv) or layer.transposed:
+        return Cost()
+    work = layer.batch * layer.out_channels * layer.group_in * prod(axis.live_reads() for axis in layer.axes)
+    if (array := target.array) is None:
+        return Cost(multiplications=work)
+    filters = array.output_lanes if may_regroup else min(layer.group_out, array.output_lanes)
+    per_cycle = max(array.input_lanes * filters, array.depthwise_lanes or array.output_lanes)
+    return Cost(cycles=total_cycles("Conv", work // per_cycle, prod(layer.out_shape), 0, target))
+
+
+def total_cycles(op: str, compute: int, moved: int, weight_bytes: int, target: Target) -> int:
+    """Transfers overlap computing, so a node takes the longer of the two."""
+    limits, overheads, rate = target.ops.get(op), target.cost, target.memory.bytes_per_cycle
+    transfer = moved * overheads.host_cycles_per_byte if limits and limits.host else moved / rate if rate else 0
+    copies = ceil(weight_bytes * overheads.weight_copy_cycles_per_byte)
+    return max(compute, ceil(transfer)) + overheads.node_cycles + copies
+
+
+def peak_memory(graph: Graph, target: Target) -> dict[Node, int]:
+    """The bytes of activations that are live while each node runs."""
+    storage: dict[Value, Value] = {}
+    last_use: dict[Value, int] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.op in RESHAPES or node.op in (*QDQ, "Identity"):
+            storage[node.outputs[0]] = storage.get(node.operands[0], node.operands[0])
+        last_use |= {storage.get(value, value): index for value in (*node.outputs, *node.reads())}
+    last_use |= {storage.get(value, value): len(graph.nodes) for value in graph.outputs}
+    freed = [0] * (len(graph.nodes) + 1)
+    for value, index in last_use.items():
+        freed[index] += 0 if value.data is not None else value.size
+    live, peaks = sum(value.size for value in graph.inputs if value in last_use), {}
+    for index, node in enumerate(graph.nodes):
+        live += sum(value.size for value in node.outputs if value not in storage and value.data is None)
+        peaks[node] = live * target.memory.element_bytes
+        live -= freed[index]
+    return peaks
+
+
+def _repacks(reshape: Node) -> bool:
+    """Packed channels stay where they are unless the batch or the channels change."""
+    return (reshape.operands[0].shape or ())[:2] != (reshape.outputs[0].shape or ())[:2]
+
+
+def _conv_cost(node: Node, conv: Conv, target: Target) -> Cost:
+    array, size = target.array, target.memory.element_bytes
+    weights = conv.out_channels * conv.group_in * prod(conv.kernel)
+    nonzero = _nonzero(node, conv) if array and array.zero_skip else None
+    multiplications = (weights if nonzero is None else int(nonzero.sum())) * positions(conv)
+    compute = compute_cycles(conv, array, nonzero) if array else 0
+    rounds, fetched = _rounds(conv)
+    fixed = weights + prod(conv.out_shape)
+    moved = (fetched * conv.in_channels + fixed) * size
+    expanded = (positions(conv) * prod(conv.kernel) * conv.in_channels + fixed) * size
+    cycles = total_cycles(node.op, compute, moved, weights * size, target)
+    return Cost(1, multiplications, compute, cycles, moved, rounds, expanded)
+
+
+def _rounds(conv: Conv) -> tuple[int, int]:
+    """The number of rounds, and the input positions they fetch. A round keeps what it shares with the one before."""
+    everything = conv.batch * prod(conv.in_shape[2:])
+    if conv.transposed:
+        return 0, everything
+    by_columns, by_rows = round_units(conv) if len(conv.axes) > 1 else (0, 1)
+    along = conv.axes[-1 if by_columns <= by_rows else -2]
+    return conv.batch * prod(conv.out_shape[2:-2]) * along.out, everything // along.size * along.covered()
+
+
+def _nonzero(node: Node, conv: Conv) -> ir.Array | None:
+    try:
+        filters = windows.with_filters(node, conv).filters if node.op in windows.LOWERABLE else None
+    except Decline:
+        return None
+    return None if filters is None else (filters.values != 0).reshape(conv.out_channels, conv.group_in, -1)

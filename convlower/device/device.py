@@ -1,0 +1,70 @@
+"""The target as rewrites see it: its constraints, and the questions that decide which plans are worth offering."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from convlower.device.cost import compute_cycles, positions
+from convlower.device.legality import Constraints
+from convlower.graph.ir import Node
+from convlower.layers import Conv, Layer
+from convlower.onnx_io.signatures import obstacle
+from convlower.profile import Target
+from convlower.units import Topic, Unit
+
+Conv3dForm = Literal["auto", "slices", "channels", "batch"]
+_BUSY_ENOUGH = 0.8  # Above this utilisation, moving data to fill the lanes does not pay.
+
+
+@dataclass(frozen=True)
+class Settings:
+    source_opset: int
+    opset: int
+    optimize: bool = True
+    conv3d: Conv3dForm = "auto"
+    has_data: bool = False  # Whether there are inputs to calibrate on.
+
+
+class Device(Constraints):
+    def __init__(self, target: Target, settings: Settings) -> None:
+        super().__init__(target)
+        self.settings, self.array = settings, target.array
+
+    def takes(self, layer: Layer) -> bool:
+        if layer.op == "AveragePool" and self.settings.opset < 19 and any(axis.dilation > 1 for axis in layer.axes):
+            return False  # The attribute came with opset 19.
+        return (
+            any(unit.takes(layer) for unit in self.units(layer))
+            and self.fits(layer.in_shape)
+            and self.fits(layer.out_shape)
+        )
+
+    def objecting(self, layer: Layer, topics: Topic) -> list[Unit]:
+        """The alternatives that the layer fails on these topics."""
+        return [unit for unit in self.units(layer) if not unit.takes(layer, topics)]
+
+    def idles(self, conv: Conv) -> bool:
+        """Whether the layer leaves enough of the array idle to be worth regrouping."""
+        if self.array is None or not self.settings.optimize:
+            return False
+        work = conv.out_channels * conv.group_in * prod(conv.kernel) * positions(conv)
+        slots = compute_cycles(conv, self.array) * self.array.input_lanes * self.array.output_lanes
+        return work < _BUSY_ENOUGH * slots
+
+    def gains_by_stacking(self, conv: Conv) -> bool:
+        """Whether copies of a dense layer's input, joined on channels, would fill idle lanes."""
+        thin = self.array is not None and conv.groups == 1 and conv.group_in < self.array.input_lanes
+        return thin and conv.group_in % self.target.cost.stacked_channels == 0 and self.idles(conv)
+
+    def objection(self, node: Node) -> str | None:
+        """Why the node's operator may not be used as it is. Windows and tensor shapes are asked apart."""
+        for miss in self.op_violations(node):
+            return f"{miss.limit} allows {miss.allowed}, and {miss.observed} is needed"
+        return obstacle(node, self.settings.source_opset, self.settings.opset)
+
+    def runs(self, op: str) -> bool:
+        """Whether the operator is allowed, and runs on the device itself."""
+        limits = self.op_limits(op)
+        return limits is not None and not limits.host

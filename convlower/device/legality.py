@@ -1,0 +1,162 @@
+"""What a target allows. `check`, the planner and the final audit all ask here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convlower.graph.ir import UNKNOWN, Graph, Node, Shape, Value
+from convlower.layers import Conv, Layer, windows
+from convlower.layers.quantization import quant_params
+from convlower.profile import OpLimits, Target
+from convlower.profile.limit import ANY
+from convlower.units import LimitViolation, Unit
+
+_SECTIONS = ("conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", "average_pool")
+_AXES = ("batch", "channels", "height", "width")
+_DEFAULT_MODES = {"Pad": "constant", "Resize": "nearest", "DepthToSpace": "DCR"}
+_NO_LIMITS = OpLimits()
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One broken limit. `node` is a node's name, or that of a graph input or the model."""
+
+    node: str
+    op: str
+    limit: str
+    allowed: str
+    observed: str
+    mendable: bool | None = None  # Whether `compile` removes it; None where that was not tried.
+    reason: str = ""  # Why it does not.
+
+    def __str__(self) -> str:
+        text = f"{self.node} ({self.op}): {self.limit} allows {self.allowed}, found {self.observed}"
+        return f"{text}; {self.reason}" if self.reason else text
+
+
+class Constraints:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        sections = {name: rules for name in _SECTIONS if (rules := getattr(target, name)) is not None}
+        self._units = {name: [Unit(name, rule, target.memory) for rule in rules] for name, rules in sections.items()}
+        self._axis_limits = [
+            (i, key, lim) for i, key in enumerate(_AXES) if (lim := getattr(target.tensor, key)) != ANY
+        ]
+        self._shapes: dict[Shape, bool] = {}
+
+    def op_limits(self, op: str) -> OpLimits | None:
+        """None if the operator is not allowed."""
+        if op in self.target.ops:
+            return self.target.ops[op] or None
+        return _NO_LIMITS if self.target.other_ops or op in (*windows.LOWERABLE, "Constant") else None
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether a computed tensor may have this shape."""
+        if (known := self._shapes.get(shape)) is None:
+            known = self._shapes[shape] = not any(self._shape_violations(shape, constant=False))
+        return known
+
+    def units(self, layer: Layer) -> list[Unit]:
+        """The alternatives of which the layer must meet one."""
+        if self.op_limits(layer.op) is None:
+            return []
+        units = self._units.get(self._section(layer), [])
+        return (
+            units + self._units["depthwise"] if isinstance(layer, Conv) and layer.depthwise and layer.plain else units
+        )
+
+    def layer_violations(self, layer: Layer) -> list[LimitViolation]:
+        """What the nearest alternative objects to."""
+        unsupported = [LimitViolation(self._section(layer), "none", f"a {len(layer.axes)}-D {layer.op}")]
+        return min((unit.misses(layer) for unit in reversed(self.units(layer))), key=len, default=unsupported)
+
+    def op_violations(self, node: Node) -> Iterator[LimitViolation]:
+        """The limits of `ops`."""
+        limits, key = self.op_limits(node.op), f"ops.{node.op}"
+        if limits is None:
+            yield LimitViolation(key if node.op in self.target.ops else "other_ops", "none", node.op)
+            return
+        if limits is _NO_LIMITS:
+            return
+        if node.op == "Slice" and limits.step != ANY:
+            computed = node.input(4)
+            steps = node.attrs.get("steps", (1,)) if computed is None else computed.data
+            if steps is None or not all(int(step) in limits.step for step in steps):
+                yield LimitViolation(
+                    f"{key}.step", str(limits.step), "computed" if steps is None else str(list(map(int, steps)))
+                )
+        if node.op == "Pad" and len(pads := node.attrs.get("pads", ())) == 8:
+            padded = [axis for axis in range(4) if pads[axis] or pads[axis + 4]]
+            if not all(axis in limits.axis for axis in padded):
+                yield LimitViolation(f"{key}.axis", str(limits.axis), str(padded))
+        if node.op == "Concat":
+            if len(node.inputs) not in limits.inputs:
+                yield LimitViolation(f"{key}.inputs", str(limits.inputs), str(len(node.inputs)))
+            if len(node.outputs[0].shape or ()) == 4 and node.attrs["axis"] % 4 not in limits.axis:
+                yield LimitViolation(f"{key}.axis", str(limits.axis), str(node.attrs["axis"] % 4))
+        if (
+            limits.modes is not None
+            and (mode := node.attrs.get("mode", _DEFAULT_MODES.get(node.op))) not in limits.modes
+        ):
+            yield LimitViolation(f"{key}.modes", ", ".join(limits.modes), str(mode))
+
+    def tensor_violations(self, value: Value) -> Iterator[LimitViolation]:
+        if value.name and value.shape is not None and not self.fits(value.shape):
+            for key, allowed, observed in self._shape_violations(value.shape, value.constant):
+                yield LimitViolation(key, allowed, f"{observed} in {value.name} {_shown(value.shape)}")
+
+    def violations(self, graph: Graph, opset: int) -> list[Violation]:
+        """Every broken limit. A constant is blamed on the first node that reads it."""
+        found = []
+        if opset not in self.target.opset:
+            found.append(Violation(graph.name, "model", "opset", str(self.target.opset), str(opset)))
+        found += [Violation(v.name, "input", *miss) for v in graph.inputs for miss in self.tensor_violations(v)]
+        seen: set[Value] = set()
+        for node in graph.walk():
+            stored = [
+                v for v in dict.fromkeys(node.operands) if v.data is not None and not v.producer and v not in seen
+            ]
+            seen.update(stored)
+            tensors = [*stored, *(value for body in node.bodies for value in body.inputs), *node.outputs]
+            misses = [*self.op_violations(node), *self._window_violations(node)]
+            misses += [miss for value in tensors for miss in self.tensor_violations(value)]
+            found += [Violation(node.name, node.op, *miss) for miss in misses]
+        return found
+
+    def _window_violations(self, node: Node) -> Iterator[LimitViolation]:
+        if not windows.is_window(node) or self.op_limits(node.op) is None:
+            return
+        if (layer := windows.describe(node)) is None:
+            yield LimitViolation("conv", "a kernel of known size", "weights of unknown shape")
+            return
+        if node.op != "LpPool":
+            yield from self.layer_violations(layer)
+        if windows.auto_pad(node) != "NOTSET":
+            yield LimitViolation("auto_pad", "explicit pads", windows.auto_pad(node))
+        if (allowed := self.target.dtypes) is not None and isinstance(layer, Conv):
+            x = node.operands[0]
+            grid = quant_params(x.producer) if x.producer and x.producer.op == "DequantizeLinear" else x.quant
+            if (dtype := grid.dtype if grid else x.dtype) is not None and dtype.name not in allowed:
+                yield LimitViolation("dtypes", ", ".join(allowed), dtype.name)
+
+    def _section(self, layer: Layer) -> str:
+        rank = len(layer.axes)
+        if layer.op == "Conv":
+            return "conv" if rank == 2 else f"conv{rank}d"
+        name = "conv_transpose" if layer.transposed else "pool"
+        if layer.op == "AveragePool" and "average_pool" in self._units:
+            name = "average_pool"
+        return name if rank == 2 else f"{name} ({rank}-D)"
+
+    def _shape_violations(self, shape: Shape, constant: bool) -> Iterator[LimitViolation]:
+        if len(shape) not in self.target.tensor.rank:
+            yield LimitViolation("tensor.rank", str(self.target.tensor.rank), str(len(shape)))
+        if len(shape) == 4 and not constant:
+            for axis, key, limit in self._axis_limits:
+                if shape[axis] != UNKNOWN and shape[axis] not in limit:
+                    yield LimitViolation(f"tensor.{key}", str(limit), str(shape[axis]))
+
+
+def _shown(shape: Shape) -> str:
+    return f"[{', '.join('?' if size == UNKNOWN else str(size) for size in shape)}]"

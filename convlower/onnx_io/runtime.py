@@ -1,0 +1,81 @@
+"""Running a model in onnxruntime, with no graph optimisation: that would move a QDQ model's results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from convlower.graph.ir import Array, Names
+from convlower.onnx_io.stored import StoredModel, nested_graphs
+
+_NEWEST_IR_FOR_ALL_RUNTIMES = 10
+
+
+class RunError(Exception):
+    """onnxruntime refused a model or its inputs."""
+
+
+class Session:
+    """Runs `model`, giving the named tensors, which need not be among its outputs."""
+
+    def __init__(self, model: StoredModel, wanted: Sequence[str], threads: int = 0) -> None:
+        import onnxruntime as ort
+
+        skeleton = model.fork().skeleton
+        # onnx stamps new files with an IR version that onnxruntime may not know yet, whatever they hold.
+        skeleton.ir_version = min(max(skeleton.ir_version, 4), _NEWEST_IR_FOR_ALL_RUNTIMES)
+        self._wanted = list(dict.fromkeys(wanted))
+        del skeleton.graph.output[:], skeleton.graph.value_info[:]
+        for name in self._wanted:
+            skeleton.graph.output.add(name=name)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.intra_op_num_threads = threads
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # onnxruntime refuses repeated node names, which ONNX allows, and weights for an initializer that it dropped.
+        used, names = set(self._wanted), Names()
+        for node in (node for graph in nested_graphs(skeleton.graph) for node in graph.node):
+            node.name = node.name and names.claim(node.name)
+            used.update(node.input)
+        weights = {name: np.ascontiguousarray(data) for name, data in model.weights.items() if name in used}
+        try:
+            self._weights = [ort.OrtValue.ortvalue_from_numpy(data) for data in weights.values()]
+            options.add_external_initializers(list(weights), self._weights)
+            self._session = ort.InferenceSession(
+                skeleton.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise RunError(_plain(error, model.opset)) from error
+        self._opset, self._run_options = model.opset, ort.RunOptions()
+        self._run_options.log_severity_level = options.log_severity_level
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
+        # Python sees a signal only between its own steps, and a Loop may never end. So another thread does the work.
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                results = worker.submit(self._session.run, self._wanted, dict(feed), self._run_options).result()
+            except KeyboardInterrupt:
+                self._run_options.terminate = True
+                raise
+            except Exception as error:
+                raise RunError(_plain(error, self._opset)) from error
+        return dict(zip(self._wanted, results, strict=True))
+
+
+def _plain(error: Exception, opset: int) -> str:
+    """Without error codes, and without places in onnxruntime's own source."""
+    text = str(error).strip()
+    if newest := re.search(r"support for domain ai\.onnx is till opset (\d+)", text):
+        return f"it is of opset {opset}, and the installed onnxruntime loads up to {newest[1]}; export at that or lower"
+    if custom := re.search(r"(\S+)\(-?\d+\) is not a registered function/op", text):
+        return f"it has the custom operator {custom[1]}, which onnxruntime lacks"
+    return re.sub(
+        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(\n]*::[^(\n]*\([^)]*\)(?: const)? ", "", text
+    )
