@@ -11,6 +11,7 @@ sources:
 # Unknown, and so left out: a limit on a Conv's channels, the multiplier array, buffers and the weight format.
 # Not expressible: further limits on a network's first layer.
 opset: {min: 12, max: 19}
+float_type: float16  # what the toolkit builds unless it is asked to quantize
 tensor:
   rank: {max: 4}
   batch: [1]  # unknown; a safe choice

@@ -12,6 +12,7 @@ sources:
 # Unknown, and so left out: a limit on a Conv's channels, buffers and the weight format.
 # Not expressible: further limits on a network's first layer.
 opset: {min: 12, max: 19}
+float_type: float16  # what the toolkit builds unless it is asked to quantize
 tensor:
   rank: {max: 4}
   # No batch limit is documented, and batched graphs build.

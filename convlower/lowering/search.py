@@ -53,7 +53,7 @@ class Planner:
 
     def __init__(self, device: Device, passes: Sequence[WindowPass], max_nodes: int, frugal: bool = False) -> None:
         self.device, self.max_nodes = device, max_nodes
-        self._node_penalty = _OVERRIDING if frugal else device.target.cost.node_penalty
+        self._node_penalty = _OVERRIDING if frugal else device.target.cost.node_penalty or 0
         self._rules_from = {
             stage: sorted(
                 ((own, rule) for rule in passes if (own := rule.stage_from(stage)) is not None),

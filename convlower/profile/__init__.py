@@ -4,9 +4,10 @@ from convlower.profile.export import json_schema
 from convlower.profile.limit import Limit
 from convlower.profile.loader import builtin_names, builtin_text, load_target, profile_files
 from convlower.profile.performance import MacArray
-from convlower.profile.schema import OpLimits, Target, WindowRule
+from convlower.profile.schema import DEFAULT_NODE_CYCLES, OpLimits, Target, WindowRule
 
 __all__ = [
+    "DEFAULT_NODE_CYCLES",
     "Limit",
     "MacArray",
     "OpLimits",

@@ -56,7 +56,7 @@ class Entry:
 
 
 def _show_key(key: str) -> str:
-    return key if re.fullmatch(r"[\w$<-]{1,60}", key) else show(key)
+    return key if re.fullmatch(r"[\w$<-]{1,60}|[\w.]{1,60}::\w{1,60}", key) else show(key)
 
 
 def parse(data: bytes, file: str) -> Entry:
@@ -142,7 +142,7 @@ class _Reader:
             if not isinstance(event, yaml.ScalarEvent):
                 raise here.error("a key must be a plain word", path)
             key = event.value
-            if ":" in key and not event.style:
+            if ":" in key.replace("::", "") and not event.style:
                 raise here.error(f"{show(key)} needs a space after the colon", path)
             if key in entries:
                 raise here.error(f"repeated key; it is first given on line {entries[key].line}", (*path, key))

@@ -45,10 +45,11 @@ class MacArray(Section):
 class Overheads(Section):
     """Costs beyond arithmetic and traffic. They steer the choice among legal rewrites, and forbid none."""
 
-    node_penalty: Cycles = 0
-    """The work that is worth doing to save a node, where the vendor's compiler is slow on large graphs.
+    node_penalty: Cycles | None = None
+    """The work that is worth doing to save a node. Raise it where the vendor's compiler is slow on large graphs.
 
     It is in cycles, or in multiplications if there is no `array`. It sways choices, and is in no reported figure.
+    Default: 1000 cycles, or 64000 multiplications.
     """
     single_sums: Switch = False
     """Keep each layer's sum inside one Conv where that is legal, as for a quantized model.

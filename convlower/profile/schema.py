@@ -38,6 +38,7 @@ Term = Literal[
     "input_h", "input_w", "in_channels", "group_in_channels", "out_channels",
 ]  # fmt: skip
 ElementType = Literal["int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32", "float64"]
+FloatType = Literal["float32", "float16"]
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
 Evidence = Literal["vendor_compiler", "documents", "example"]
 
@@ -47,6 +48,10 @@ MODES = {
     "DepthToSpace": ("DCR", "CRD"),
 }
 OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat", "Pad"), "modes": tuple(MODES)}
+DEFAULT_NODE_CYCLES = 1000
+"""The price of a node in a profile that gives none."""
+_MULTIPLICATIONS_PER_CYCLE = 64
+"""A profile with no `array` counts multiplications, and its nodes are priced as on an 8x8 array."""
 BUILT_IN = "built-in"
 """The validation context of a profile whose operators the tests have checked, so that loading it needs no ONNX."""
 
@@ -194,12 +199,28 @@ def _as_op_limits(written: object) -> OpLimits | Literal[False]:
 OpSupport = Annotated[OpLimits | Literal[False], BeforeValidator(_as_op_limits, json_schema_input_type=OpLimits | bool)]
 
 
-def _check_operator(op: str, limits: OpLimits) -> None:
+def _check_onnx_name(op: str) -> None:
     import onnx.defs  # Slower to import than all the rest, and seldom needed.
 
     if not onnx.defs.has(op):
         known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
-        raise BadEntry(f"ONNX has no such operator{suggest(op, known)}", op)
+        advice = suggest(op, known) or "; write one of another domain as com.microsoft::FusedConv"
+        raise BadEntry(f"ONNX has no such operator{advice}", op)
+
+
+def _check_qualified_name(op: str) -> None:
+    domain, _, name = op.rpartition("::")
+    if not re.fullmatch(r"[^\s:]*::[^\s:]+", op):
+        raise BadEntry("expected a domain and an operator, such as com.microsoft::FusedConv", op)
+    if domain in ("", "ai.onnx"):
+        raise BadEntry(f"ONNX's own operators take no domain; write {show(name)}", op)
+
+
+def _check_operator(op: str, limits: OpLimits) -> None:
+    if "::" in op:
+        _check_qualified_name(op)
+    else:
+        _check_onnx_name(op)
     for key, operators in OPERATORS_WITH_KEY.items():
         if op not in operators and getattr(limits, key) not in (ANY, None):
             raise BadEntry(f"this key applies only to {', '.join(operators)}", op, key)
@@ -247,6 +268,10 @@ class Target(Section):
     integer type of its activations. Leave this out if the vendor's tools quantize float models, or every float model
     will be refused.
     """
+    float_type: Annotated[FloatType, one_of(FloatType)] = "float32"
+    """The type in which the device computes a float32 model. With `float16`, rewrites keep the sums that they add
+    within its range.
+    """
     tensor: TensorLimits = TensorLimits()
     """Limits on every tensor."""
     conv: WindowRules = (WindowRule(),)
@@ -266,9 +291,11 @@ class Target(Section):
     average_pool: WindowRules | None = None
     """Takes the place of `pool` for AveragePool."""
     ops: dict[str, OpSupport] = Field(default_factory=dict)
-    """Other operators, by their ONNX names: `true`, `false`, or limits."""
+    """Other operators, by their ONNX names: `true`, `false`, or limits. An operator of another domain is written
+    `com.microsoft::FusedConv`, and is illegal unless it is named here.
+    """
     other_ops: Switch = True
-    """Whether operators that the profile does not name are allowed."""
+    """Whether ONNX's operators that the profile does not name are allowed."""
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""
     array: MacArray | None = None
@@ -285,6 +312,13 @@ class Target(Section):
             for op, limits in ops.items():
                 _check_operator(op, limits or OpLimits())
         return ops
+
+    @property
+    def node_price(self) -> int:
+        """The work that is worth doing to save a node: in cycles, or in multiplications if there is no `array`."""
+        if self.cost.node_penalty is not None:
+            return self.cost.node_penalty
+        return DEFAULT_NODE_CYCLES if self.array else DEFAULT_NODE_CYCLES * _MULTIPLICATIONS_PER_CYCLE
 
     @property
     def file_name(self) -> str:
