@@ -66,6 +66,7 @@ class Value:
     producer: Node | None = field(default=None, repr=False)
     declared: onnx.ValueInfoProto | None = field(default=None, repr=False)
     counterpart: Counterpart | None = None
+    default: Array | None = field(default=None, repr=False)  # What a graph input is when the caller does not feed it.
 
     @classmethod
     def of(cls, name: str, data: Array) -> Value:

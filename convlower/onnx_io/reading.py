@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from convlower.errors import InputError, ModelError
-from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value, conforms
+from convlower.errors import ModelError
+from convlower.graph.ir import Counterpart, Graph, Names, Node, Shape, Value
 from convlower.onnx_io import limits, operands, signatures
+from convlower.onnx_io.defaults import frozen_among, stored_shapes
 from convlower.onnx_io.inference import Inference, densify, read_type
-from convlower.onnx_io.stored import StoredModel, load_model, nested_graphs
+from convlower.onnx_io.input_shapes import resolve_shapes
+from convlower.onnx_io.ordering import in_order, needs
+from convlower.onnx_io.stored import StoredModel, load_model
+
+__all__ = ["OLDEST_OPSET", "flattened", "frozen_inputs", "modernised", "needs", "read_graph", "true_inputs"]
 
 OLDEST_OPSET = 11
 Scope = ChainMap[str, Value]
@@ -49,56 +54,35 @@ def read_graph(
 ) -> Graph:
     """Read the model with every type, shape and constant that can be known. Folded nodes stay until `sweep`."""
     model = flattened(model)
-    proto = model.skeleton.graph
-    for info in true_inputs(model):
-        if info.type.WhichOneof("value") in (None, "tensor_type") and not info.type.tensor_type.elem_type:
+    proto, frozen, stored = model.skeleton.graph, set(frozen_among(model)), stored_shapes(model)
+    inputs = [info for info in proto.input if info.name not in frozen]
+    for info in inputs:
+        is_tensor = info.type.WhichOneof("value") in (None, "tensor_type")
+        if is_tensor and not info.type.tensor_type.elem_type and info.name not in stored:
             raise ModelError(f"input {info.name!r} has no type")
-    shapes = _input_shapes(model, input_shapes or {}, pin_batch)
-    return _Reader(model).graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input])
+    defaults = {info.name: tuple(stored[info.name]) for info in inputs if info.name in stored}
+    shapes = resolve_shapes(inputs, defaults, input_shapes or {}, pin_batch)
+    return _Reader(model).graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input], defaults.keys())
 
 
 def true_inputs(model: StoredModel) -> list[onnx.ValueInfoProto]:
-    """The inputs that are not just initializers listed again."""
-    graph = model.skeleton.graph
-    stored = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    return [info for info in graph.input if info.name not in stored]
+    """The inputs that must be fed, since they have no initializer."""
+    stored = stored_shapes(model)
+    return [info for info in model.skeleton.graph.input if info.name not in stored]
 
 
-def _input_shapes(model: StoredModel, given: Mapping[str, Sequence[int]], pin_batch: bool) -> dict[str, Shape]:
-    """Input shapes with the caller's sizes put in, and a symbolic batch pinned to 1."""
-    inputs = {info.name: info for info in true_inputs(model)}
-    dims = {name: info.type.tensor_type.shape.dim for name, info in inputs.items()}
-    symbols = {each[0].dim_param: 1 for each in dims.values() if len(each) > 1 and pin_batch}
-    for name, shape in given.items():
-        if name not in inputs:
-            raise InputError(f"--input-shape: the model has no input {name!r}; its inputs are {list(inputs)}")
-        if not conforms(shape, _declared_shape(inputs[name])):
-            sizes = [dim.dim_param or dim.dim_value for dim in dims[name]]
-            raise InputError(f"--input-shape: {list(shape)} does not match {name!r}, which is {sizes}")
-        if min(shape, default=1) < 1:
-            raise InputError(f"--input-shape: the sizes of {name!r} must be positive, not {list(shape)}")
-        symbols |= {dim.dim_param: size for dim, size in zip(dims[name], shape, strict=False)}
-    symbols.pop("", None)
-    shapes = {}
-    for name, info in inputs.items():
-        if (declared := _declared_shape(info)) is not None:
-            sizes = [symbols.get(dim.dim_param, size) for dim, size in zip(dims[name], declared, strict=True)]
-            if pin_batch and len(declared) > 1 and sizes[0] == UNKNOWN:
-                sizes[0] = 1
-            shapes[name] = tuple(sizes)
-    return shapes | {name: tuple(shape) for name, shape in given.items()}
-
-
-def _declared_shape(info: onnx.ValueInfoProto) -> Shape | None:
-    shape = read_type(info.type)[1]
-    return None if shape is None else tuple(size or UNKNOWN for size in shape)
+def frozen_inputs(model: StoredModel) -> list[str]:
+    """The inputs that are read as the constants that their defaults give: weights, biases and shape operands."""
+    return frozen_among(flattened(model))
 
 
 class _Reader:
     def __init__(self, model: StoredModel) -> None:
         self._model, self._opset, self._inference, self._names = model, model.opset, Inference(model), Names()
 
-    def graph(self, proto: onnx.GraphProto, outer: Scope, shapes: Sequence[Shape | None]) -> Graph:
+    def graph(
+        self, proto: onnx.GraphProto, outer: Scope, shapes: Sequence[Shape | None], overridable: Container[str] = ()
+    ) -> Graph:
         scope = outer.new_child()
         own = scope.maps[0]
         for tensor in proto.initializer:
@@ -108,14 +92,12 @@ class _Reader:
             own[sparse.values.name] = Value.of(sparse.values.name, densify(sparse))
         inputs = []
         for position, info in enumerate(proto.input):
-            if info.name not in own:
-                dtype, shape = read_type(info.type)
-                known = shapes[position] if position < len(shapes) else None
-                own[info.name] = Value(info.name, dtype, shape if known is None else known, declared=info)
-                limits.check_shape(info.name, own[info.name].shape or ())
+            stored = own.get(info.name)
+            if stored is None or (info.name in overridable and stored.data is not None):
+                own[info.name] = _input(info, shapes[position] if position < len(shapes) else None, stored)
                 inputs.append(own[info.name])
         declared = {info.name: info for info in (*proto.value_info, *proto.output)}
-        nodes = [node for each in _in_order(proto.node) for node in self._nodes(each, scope, declared)]
+        nodes = [node for each in in_order(proto.node) for node in self._nodes(each, scope, declared)]
         outputs = [_find(info.name, scope, "a graph output") for info in proto.output]
         for value, info in zip(outputs, proto.output, strict=True):
             if value.producer or value.declared is None:
@@ -157,6 +139,17 @@ class _Reader:
             if value.name and scope.maps[0].setdefault(value.name, value) is not value:
                 raise ModelError(f"tensor {value.name!r} is defined twice, the second time by node {name!r}")
         return node
+
+
+def _input(info: onnx.ValueInfoProto, known_shape: Shape | None, initializer: Value | None) -> Value:
+    dtype, shape = read_type(info.type)
+    value = Value(info.name, dtype, shape if known_shape is None else known_shape, declared=info)
+    limits.check_shape(value.name, value.shape or ())
+    if initializer is not None:
+        if dtype is not None and dtype != initializer.dtype:
+            raise ModelError(f"input {info.name!r} is {dtype}, but its default value is {initializer.dtype}")
+        value.dtype, value.default = initializer.dtype, initializer.data
+    return value
 
 
 def _original(value: Value) -> Value:
@@ -203,35 +196,3 @@ def _attribute(attribute: AttributeProto, standard: bool) -> Any:
         case AttributeProto.TENSOR:
             return numpy_helper.to_array(attribute.t)
     return attribute
-
-
-def needs(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            graphs = list(nested_graphs(attribute.g))
-            own = {name for graph in graphs for inner in graph.node for name in inner.output}
-            own |= {each.name for graph in graphs for each in (*graph.input, *graph.initializer)}
-            for graph in graphs:
-                used = [*(name for inner in graph.node for name in inner.input), *(o.name for o in graph.output)]
-                yield from (name for name in used if name not in own)
-
-
-def _in_order(protos: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Each node after those it reads, and otherwise in the file's order."""
-    nodes = list(protos)
-    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    done: dict[int, bool] = {}
-    for start in range(len(nodes)):
-        stack = [] if start in done else [(start, needs(nodes[start]))]
-        while stack:
-            index, pending = stack[-1]
-            done[index] = False
-            wanted = next((name for name in pending if name in maker and not done.get(maker[name])), None)
-            if wanted is None:
-                done[stack.pop()[0]] = True
-                yield nodes[index]
-            elif maker[wanted] in done:
-                raise ModelError(f"the graph has a cycle through tensor {wanted!r}")
-            else:
-                stack.append((maker[wanted], needs(nodes[maker[wanted]])))

@@ -49,6 +49,9 @@ class _Writer:
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
         proto.name = graph.name
         proto.input.extend(map(self._info, graph.inputs))
+        for value in graph.inputs:
+            if value.default is not None:
+                self._model.add_initializer(value.name, value.default)
         for node in graph.nodes:
             self._node(node, proto.node.add())
             if node.domain:
@@ -108,7 +111,8 @@ class _Writer:
         declared = info.type.tensor_type.shape.dim
         if value.shape is None and info.HasField("type"):
             return info
-        if value.dtype is None or value.shape is None or not declared or len(declared) != len(value.shape):
+        typed = value.dtype is not None and info.type.tensor_type.elem_type
+        if not typed or value.shape is None or not declared or len(declared) != len(value.shape):
             info.type.CopyFrom(write_type(value))
             return info
         for dim, size in zip(declared, value.shape, strict=True):
