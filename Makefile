@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-lowest
 
 demo: .venv/installed
 	mkdir -p out
@@ -13,6 +13,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest -n 2
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -23,3 +26,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@ .venv/installed
+
+# Each "name>=version" of pyproject.toml's dependencies becomes "name==version".
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt -e '.[dev]'
+	touch $@
