@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,28 +10,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import TensorProto, external_data_helper, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from convlower.errors import InputError, ModelError
 from convlower.graph.ir import Array
-from convlower.onnx_io import limits, validation
-from convlower.onnx_io.streaming import model_bytes
+from convlower.onnx_io import data_file, limits, validation
+from convlower.onnx_io.model_file import read_model_file
 from convlower.support.files import StrPath, replacing, staged
 
 ModelLike = onnx.ModelProto | StrPath
 
 INLINE_ELEMENTS = 256
 PROTOBUF_LIMIT = 2**31 - 2**20
-_DATA_ALIGNMENT = 4096
 _HELD_BESIDE = "#weights"  # The onnx checker takes a location that starts with '#' to be in memory.
 _NUMPY_TYPES = {
     getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8", "INT16", "UINT16", "INT32")
-}
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, as PyTorch checkpoints are; export the network with torch.onnx.export",
-    b"\x80\x02": "a pickle, as older PyTorch checkpoints are; export the network with torch.onnx.export",
 }
 
 
@@ -71,7 +62,7 @@ class StoredModel:
             self.skeleton.graph.initializer.append(numpy_helper.from_array(data, name))
             return
         tensor = self.skeleton.graph.initializer.add(name=name, data_type=data_type, dims=data.shape)
-        _point(tensor, location=_HELD_BESIDE)
+        data_file.point(tensor, location=_HELD_BESIDE)
         self.weights[name] = data
 
     def to_proto(self) -> onnx.ModelProto:
@@ -85,40 +76,28 @@ class StoredModel:
     def save(self, path: StrPath, external_data: bool = False, spare: tuple[Path, ...] = ()) -> None:
         """Write the model, with a data file where asked or where it needs one. The `spare` files are never touched."""
         path = Path(path)
-        if (final := Path(os.path.realpath(path))) in spare:
+        if Path(os.path.realpath(path)) in spare:
             raise InputError(f"{path} is part of the source model; choose another output path")
         size = self.skeleton.ByteSize() + sum(data.nbytes for data in self.weights.values())
-        data_file = self._data_file(final) if external_data or size > PROTOBUF_LIMIT else None
-        if data_file is None:
-            with replacing(path) as file:
-                file.writelines(model_bytes(self.skeleton, self.weights))
+        if external_data or size > PROTOBUF_LIMIT:
+            self._save_with_data_file(path)
         else:
-            model = self._pointing_at(data_file.name)
-            with staged({path: model.SerializeToString()}), replacing(data_file) as file:
-                for tensor in self._hollow(model):
-                    file.write(bytes(-file.tell() % _DATA_ALIGNMENT))
-                    file.write(np.ascontiguousarray(self.weights[tensor.name]).data)
-        ours = re.compile(re.escape(final.name) + r"\.[0-9a-f]{16}\.data")
-        for earlier in final.parent.iterdir():
-            if ours.fullmatch(earlier.name) and earlier != data_file and earlier not in spare:
-                earlier.unlink(missing_ok=True)
+            content = self.to_proto().SerializeToString()
+            with replacing(path) as file:
+                file.write(content)
 
-    def _data_file(self, model_file: Path) -> Path:
-        """It is named by its content, so an earlier model keeps its own until it is itself replaced."""
-        if not model_file.name.isprintable():
-            raise InputError(f"a model with a data file needs a printable UTF-8 name, not {model_file.name!r}")
-        digest = hashlib.sha256(self.skeleton.SerializeToString())
-        for tensor in self._hollow(self.skeleton):
-            digest.update(np.ascontiguousarray(self.weights[tensor.name]).data)
-        return model_file.with_name(f"{model_file.name}.{digest.hexdigest()[:16]}.data")
-
-    def _pointing_at(self, location: str) -> onnx.ModelProto:
-        model, offset = self.fork().skeleton, 0
-        for tensor in self._hollow(model):
-            length = self.weights[tensor.name].nbytes
-            _point(tensor, location=location, offset=offset, length=length)
-            offset += length + -length % _DATA_ALIGNMENT
-        return model
+    def _save_with_data_file(self, path: Path) -> None:
+        """The model takes its name last. Earlier data files stay, since a copy of their model may be anywhere."""
+        model = self.fork().skeleton
+        tensors = list(self._hollow(model))
+        arrays = [self.weights[tensor.name] for tensor in tensors]
+        name = data_file.name_for(path, arrays)
+        data_file.point_into(name, tensors, arrays)
+        with staged({path: model.SerializeToString()}):
+            # Runtimes look beside the name that they are given, and a linked model has two.
+            for folder in data_file.folders_of(path):
+                with replacing(folder / name) as file:
+                    file.writelines(data_file.content(arrays))
 
     def _hollow(self, model: onnx.ModelProto) -> Iterator[TensorProto]:
         return (tensor for tensor in model.graph.initializer if tensor.name in self.weights)
@@ -131,22 +110,7 @@ def load_model(model: ModelLike | StoredModel) -> StoredModel:
     if isinstance(model, onnx.ModelProto):
         return _take_apart(model, None, "the model")
     path = Path(model)
-    try:
-        if path.exists() and not path.is_file():
-            raise ModelError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; name the .onnx file")
-        with path.open("rb") as file:
-            head = file.read(32)
-        for magic, what in _OTHER_FORMATS.items():
-            if head.startswith(magic):
-                raise ModelError(f"{path} is {what}")
-        if not head:
-            raise ModelError(f"{path} is empty")
-        limits.refuse_over(2**31 - 1, path.stat().st_size, f"{path} cannot be an ONNX file: it", "bytes")
-        return _take_apart(onnx.load(path, format="protobuf", load_external_data=False), path, str(path))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    except DecodeError as error:
-        raise ModelError(f"{path} is not an ONNX model, is cut short, or nests too deep") from error
+    return _take_apart(read_model_file(path), path, str(path))
 
 
 def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -178,19 +142,19 @@ def _take_apart(model: onnx.ModelProto, path: Path | None, label: str) -> Stored
         if tensor.data_type not in helper.get_all_tensor_dtypes():
             raise ModelError(f"{label}: {tensor.name!r} is of type {tensor.data_type}, which ONNX does not have")
         try:
-            if not external_data_helper.uses_external_data(tensor):
+            if tensor.data_location != TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
             if path is None:
                 raise ModelError(f"the weights of {tensor.name!r} are in a file; pass the model's path instead")
-            files.append(_data_file_of(tensor, path))
-            # Reading fills the tensor in, so a copy keeps the model from holding the weights as well.
-            return numpy_helper.to_array(TensorProto.FromString(tensor.SerializeToString()), str(path.parent))
+            content, file = data_file.read(tensor, path)
+            files.append(file)
+            return _from_bytes(tensor, content)
         except (onnx.checker.ValidationError, ValueError, TypeError, OSError) as error:
             raise ModelError(f"{label}: cannot read the weights of {tensor.name!r}: {error}") from error
 
     for tensor in _inner_tensors(stored.skeleton):
         data = read(tensor)
-        if external_data_helper.uses_external_data(tensor):
+        if tensor.data_location == TensorProto.EXTERNAL:
             tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
     for tensor in model.graph.initializer:
         stored.add_initializer(tensor.name, read(tensor))
@@ -198,15 +162,10 @@ def _take_apart(model: onnx.ModelProto, path: Path | None, label: str) -> Stored
     return stored
 
 
-def _data_file_of(tensor: TensorProto, model_file: Path) -> Path:
-    """onnx refuses these too, but less plainly."""
-    location = external_data_helper.ExternalDataInfo(tensor).location
-    file = Path(os.path.realpath(model_file.parent / location))
-    if not file.is_relative_to(model_file.parent.resolve()):
-        raise ValueError(f"their file {location!r} lies outside the model's folder")
-    if not file.is_file():
-        raise ValueError(f"their file {location!r} is missing; it belongs beside the model")
-    return file
+def _from_bytes(tensor: TensorProto, content: bytes) -> Array:
+    if tensor.data_type in _NUMPY_TYPES:  # Without the two copies that passing through a protobuf makes.
+        return np.frombuffer(content, helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)
+    return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=content))
 
 
 def _inner_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
@@ -220,10 +179,3 @@ def _inner_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
         sparse = [each.sparse_tensor for each in attributes if each.type == each.SPARSE_TENSOR]
         for each in (*sparse, *getattr(holder, "sparse_initializer", ())):
             yield from (each.values, each.indices)
-
-
-def _point(tensor: TensorProto, **entries: object) -> None:
-    tensor.data_location = TensorProto.EXTERNAL
-    tensor.ClearField("external_data")
-    for key, value in entries.items():
-        tensor.external_data.add(key=key, value=str(value))

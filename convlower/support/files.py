@@ -3,42 +3,34 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from convlower.errors import InputError
 
 StrPath = str | os.PathLike[str]
-_SCRATCH = ".convlower-{}.part"
 
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Yield a scratch file beside `path`, which takes its place and its permissions once the block has ended well."""
+    """Yield a scratch file, which takes the place and the permissions of `path` once the block has ended well."""
     final = Path(os.path.realpath(path))
-    scratch = final.with_name(_SCRATCH.format(secrets.token_hex(6)))
     try:
         if final.exists() and not final.is_file():
             raise InputError(f"cannot write {path}: it is not a regular file")
-        _remove_abandoned(final.parent)
-        try:
-            with scratch.open("xb") as file:
-                with suppress(OSError):  # Not every file system has locks, or permissions.
-                    _lock(file)
-                with suppress(OSError):
-                    shutil.copymode(final, scratch)
+        # A temporary file would be private to its owner. One in a temporary folder has the usual permissions.
+        with TemporaryDirectory(prefix=".convlower-", dir=final.parent, ignore_cleanup_errors=True) as folder:
+            scratch = Path(folder, "part")
+            with scratch.open("wb") as file:
                 yield file
                 _sync(file)
-                if sys.platform == "win32":  # Elsewhere it keeps its lock until it has its name.
-                    file.close()
-                scratch.replace(final)
-        finally:
-            scratch.unlink(missing_ok=True)
+            with suppress(OSError):  # There may be no earlier file, or no permissions on this file system.
+                shutil.copymode(final, scratch)
+            os.replace(scratch, final)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
@@ -57,21 +49,3 @@ def staged(files: Mapping[Path, bytes]) -> Iterator[None]:
 def _sync(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
-
-
-def _remove_abandoned(folder: Path) -> None:
-    """A scratch file that has content and no lock was left by a process that was killed."""
-    for scratch in folder.glob(_SCRATCH.format("[0-9a-f]" * 12)):
-        with suppress(OSError):
-            if scratch.stat().st_size:
-                with scratch.open("r+b") as file:
-                    _lock(file)
-                scratch.unlink()
-
-
-def _lock(file: BinaryIO) -> None:
-    """Windows needs none: there a file that is open cannot be removed."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

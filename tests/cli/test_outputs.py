@@ -37,8 +37,7 @@ def test_an_input_is_never_an_output(refusal, option, victim, link):
     if link:
         link(victim, "alias")
     message = refusal(f"compile m.onnx -t strict.yaml --inputs data.npz {option} {'alias' if link else victim}")
-    # onnx itself refuses to read external data that has a second hard link.
-    assert "would overwrite" in message or (victim, link) == ("m.data", os.link)
+    assert "would overwrite" in message
 
 
 def test_the_default_output_is_guarded_too(refusal):
