@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from convlower.compiler.options import DEFAULT_MAX_NODES, Options, Progress
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
+from convlower.compiler.user_passes import PassLike, faults_named, load_passes
 from convlower.device import Conv3dForm
 from convlower.device.legality import Constraints, Violation
 from convlower.errors import NotLegalError
@@ -36,6 +37,7 @@ def compile(
     max_nodes: int = DEFAULT_MAX_NODES,
     max_cycles: int | None = None,
     max_weight_bytes: int | None = None,
+    passes: Iterable[PassLike] = (),
     progress: Progress | None = None,
 ) -> Result:
     """Lower `model` for `target`, and verify the result. The caller's ModelProto is not changed.
@@ -44,10 +46,11 @@ def compile(
     """
     options = Options(
         input_shapes, inputs, io_layout, conv3d, optimize, allow_violations, verify, tolerance, prune_below, sparsity,
-        max_nodes, max_cycles, max_weight_bytes, progress or (lambda doing, done, total: None),
+        max_nodes, max_cycles, max_weight_bytes, load_passes(passes), progress or (lambda doing, done, total: None),
     )  # fmt: skip
     profile = load_target(target)
-    return Compilation(load_model(model), profile, options).run()
+    with faults_named(options.passes):
+        return Compilation(load_model(model), profile, options).run()
 
 
 def check(

@@ -117,13 +117,15 @@ class SurgeonPass:
     """Edits the source with onnx-graphsurgeon, before any other pass. A tensor whose contents change is renamed."""
 
     edit: Callable[[gs.Graph, Target], None]
+    applies: Callable[[Graph, Device], bool] = lambda graph, device: True  # If not, the round trip is spared.
 
 
 Pass = WindowPass | OperatorPass | GraphPass | SurgeonPass
 
 
-def installed(kind: type[K]) -> list[K]:
-    return [each for each in installed_passes() if isinstance(each, kind)]
+def installed(kind: type[K], first: Iterable[Pass] = ()) -> list[K]:
+    """The passes of one kind. `first` are the caller's own."""
+    return [each for each in (*first, *installed_passes()) if isinstance(each, kind)]
 
 
 @cache

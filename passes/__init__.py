@@ -16,6 +16,7 @@ from .operators import (
 )
 from .pruning import channels as idle_channels
 from .pruning import gaps
+from .surgery import batch_norm
 from .windows import (
     axes,
     borders,
@@ -33,7 +34,7 @@ from .windows import (
 )
 
 _MODULES = (
-    *(simplify, idle_channels, gaps),
+    *(batch_norm, simplify, idle_channels, gaps),
     *(axes, depth, transposed, means, pools, regroup, strides, kernel, fit, borders, groups, channels, strips),
     *(elementwise, expansions, shapes, indexing, reductions, products, recurrent, norms, resize),
 )

@@ -39,6 +39,14 @@ _BUDGET = click.IntRange(min=1)
     type=click.Choice(["auto", "slices", "channels", "batch"]),
     help="How a 3-D Conv becomes 2-D. The default, auto, takes the cheapest.",
 )
+@click.option(
+    "--pass",
+    "passes",
+    type=FILE,
+    multiple=True,
+    metavar="FILE.py",
+    help="Run the passes in this Python file first, such as a graphsurgeon edit(graph). Once for each file.",
+)
 @click.option("--no-optimize", is_flag=True, help="Only legalise: leave legal layers as they are.")
 @click.option("--allow-violations", is_flag=True, help="Lower what can be lowered, list what remains, and exit 0.")
 @parameters.inputs
@@ -95,6 +103,7 @@ def compile_command(
                     ("the source model", model),
                     *(("the profile", path) for path in profile_files(target)),
                     ("the file of --inputs", options["inputs"]),
+                    *(("the file of --pass", path) for path in options["passes"]),
                 ],
             )
             given = {name: value for name, value in options.items() if value is not None}

@@ -9,6 +9,7 @@ from typing import get_args
 from convlower.device import Conv3dForm
 from convlower.errors import InputError
 from convlower.onnx_io.io_layout import IoLayout
+from convlower.rules import Pass
 from convlower.verification import Inputs
 
 DEFAULT_MAX_NODES = 200_000
@@ -30,6 +31,7 @@ class Options:
     max_nodes: int
     max_cycles: int | None
     max_weight_bytes: int | None
+    passes: tuple[Pass, ...]  # The caller's own.
     progress: Progress
 
     def __post_init__(self) -> None:

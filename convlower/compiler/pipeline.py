@@ -95,14 +95,12 @@ class Compilation:
         """The lowered model, and the graph that the audit read back from it."""
         # A model that this target already gave is only audited, so a second compile changes nothing.
         stamp = hashlib.sha256(f"{self._target.model_dump_json()}{self._options.optimize}".encode()).hexdigest()[:16]
-        if self._source.metadata.get(STAMP_KEY) == stamp and not self._broken and not io_changes(self._graph, {}):
+        compiled = self._source.metadata.get(STAMP_KEY) == stamp and not self._options.passes
+        if compiled and not self._broken and not io_changes(self._graph, {}):
             return self._source, self._audit(self._source, self._graph, Outcome(), [])
-        for surgeon in installed(SurgeonPass):
-            self._graph, self._template = operated(self._graph, self._template, surgeon.edit, self._target)
-        for each in installed(GraphPass):
-            each.edit(self._graph, self._device(self._allowed_opset()))
-            self._graph.sweep()
+        folded = self._edit()
         lowered, outcome, opset = self._at_nearest_opset()
+        outcome.passes |= folded
         used = {value for node in lowered.walk() for value in node.operands}
         scales = [scale for scale in outcome.pending_scales.values() if scale in used]
         model = self._write(lowered, outcome, opset, scales)
@@ -112,6 +110,18 @@ class Compilation:
             model = self._write(lowered, outcome, opset, scales)
         model.annotate(STAMP_KEY, stamp)
         return model, self._audit(model, lowered, outcome, scales)
+
+    def _edit(self) -> dict[str, str]:
+        """Run the passes on the whole graph, the caller's first. Gives the outcomes of the nodes that they fold."""
+        device, outcomes = self._device(self._allowed_opset()), dict[str, str]()
+        for each in (*self._options.passes, *installed(SurgeonPass), *installed(GraphPass)):
+            if isinstance(each, GraphPass):
+                each.edit(self._graph, device)
+                self._graph.sweep()
+            elif isinstance(each, SurgeonPass) and each.applies(self._graph, device):
+                self._graph, self._template, folded = operated(self._graph, self._template, each.edit, self._target)
+                outcomes |= folded
+        return outcomes
 
     def _allowed_opset(self) -> int:
         """The source's own, or else the nearest below it, or else the nearest above."""
@@ -143,8 +153,8 @@ class Compilation:
 
     def _lowered(self, opset: int, frugal: bool) -> tuple[Graph, Outcome]:
         options, done, total = self._options, count(1), len(self._graph.nodes)
-        planner = Planner(self._device(opset), installed(WindowPass), options.max_nodes, frugal)
-        lowering = Lowering(planner, installed(OperatorPass))
+        planner = Planner(self._device(opset), installed(WindowPass, options.passes), options.max_nodes, frugal)
+        lowering = Lowering(planner, installed(OperatorPass, options.passes))
         try:
             graph = lowering.graph(
                 self._graph, options.io_layout, lambda: options.progress("lowering", next(done), total)

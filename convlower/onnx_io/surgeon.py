@@ -1,4 +1,4 @@
-"""Lending the working graph to a pass written with onnx-graphsurgeon, and taking it back.
+"""Running a pass written with onnx-graphsurgeon on the working graph.
 
 The pass gets a freshly written copy, so it meets no local function, sparse constant or repeated name. Only nodes and
 weights come back: the metadata that graphsurgeon drops is taken from the graph as it was.
@@ -6,42 +6,44 @@ weights come back: the metadata that graphsurgeon drops is taken from the graph 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from onnx import AttributeProto
 
 from convlower.errors import InputError
-from convlower.graph.ir import UNKNOWN, Graph, Names, Node, Value
+from convlower.graph.ir import Graph, Node, Value
 from convlower.onnx_io.reading import read_graph
-from convlower.onnx_io.stored import StoredModel, load_model
-from convlower.onnx_io.writing import write_graph
+from convlower.onnx_io.stored import StoredModel
 from convlower.profile import Target
+from convlower.support.tracebacks import described, file_of
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
 
 
-def operated(
-    graph: Graph, template: StoredModel, edit: Callable[[gs.Graph, Target], None], target: Target
-) -> tuple[Graph, StoredModel]:
-    """The graph that `edit` makes of this one, and `template` with the domains that it now needs."""
-    import onnx_graphsurgeon as gs
-    from onnx_graphsurgeon.logger import G_LOGGER
+class Surgery(NamedTuple):
+    graph: Graph
+    template: StoredModel  # With the domains that the graph now needs.
+    outcomes: dict[str, str]  # For the reports: what became of the nodes that went into others, by name.
 
-    name = edit.__name__
+
+def operated(graph: Graph, template: StoredModel, edit: Callable[[gs.Graph, Target], Any], target: Target) -> Surgery:
+    """What `edit` makes of the graph, which is not to be used afterwards."""
+    from convlower.onnx_io.lending import Loan
+
+    name = getattr(edit, "__name__", type(edit).__name__)
+    if (reason := obstacle_to_surgery(graph)) is not None:
+        raise InputError(f"the graphsurgeon pass {name} cannot run: graphsurgeon cannot hold {reason}")
     try:
-        with G_LOGGER.suppress():  # It prints a warning for each type that NumPy lacks.
-            lent = gs.import_onnx(write_graph(graph, template, template.opset).to_proto())
-        _give_types(lent, graph)
-        originals = _tensors(lent)
-        edit(lent, target)
-        _name_apart(lent, originals)
-        # The reader sorts the nodes, as graphsurgeon's recursive toposort cannot in a deep graph.
-        model = load_model(gs.export_onnx(lent.cleanup(), do_type_check=False))
+        loan = Loan(graph, template)
+        if isinstance(replacement := edit(loan.graph, target), type(loan.graph)):
+            loan.graph = replacement
+        model = loan.returned()
         edited = read_graph(model)
-    except Exception as error:  # Another package's code may raise anything.
-        raise InputError(f"the graphsurgeon pass {name} failed: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:  # Another package's code may raise anything.
+        raise InputError(f"the graphsurgeon pass {name} failed: {described(error, [file_of(edit)])}") from error
     for ours, theirs in ((graph.inputs, edited.inputs), (graph.outputs, edited.outputs)):
         if [value.name for value in ours] != [value.name for value in theirs]:
             raise InputError(f"the graphsurgeon pass {name} changed the model's inputs or outputs")
@@ -52,38 +54,34 @@ def operated(
     template = template.fork()
     del template.skeleton.opset_import[:]
     template.skeleton.opset_import.extend(model.skeleton.opset_import)
-    return edited, template
+    return Surgery(edited, template, _folded(edited, graph))
 
 
-def _nodes(lent: gs.Graph) -> Iterator[gs.Node]:
-    return (node for graph in (lent, *lent.subgraphs(recursive=True)) for node in graph.nodes)
+def obstacle_to_surgery(graph: Graph) -> str | None:
+    """What graphsurgeon would refuse or drop, if the graph has any such thing."""
+    for each in (graph, *(body for node in graph.walk() for body in node.bodies)):
+        for value in (*each.inputs, *each.outputs):
+            kind = value.declared.type.WhichOneof("value") if value.declared is not None else None
+            if kind not in (None, "tensor_type") and not _is_sequence_of_tensors(value):
+                return f"the type of {value.name!r}"
+    for node in graph.walk():
+        for name, attribute in node.attrs.items():
+            if isinstance(attribute, AttributeProto) and not _is_text(attribute):
+                return f"the attribute {name!r} of {node.name}"
+    return None
 
 
-def _tensors(lent: gs.Graph) -> list[gs.Tensor]:
-    """By identity, where graphsurgeon's own list goes by name."""
-    used = (tensor for node in _nodes(lent) for tensor in (*node.inputs, *node.outputs))
-    return list({id(tensor): tensor for tensor in (*lent.inputs, *lent.outputs, *used) if tensor.name}.values())
+def _is_sequence_of_tensors(value: Value) -> bool:
+    return value.declared is not None and value.declared.type.sequence_type.elem_type.HasField("tensor_type")
+
+
+def _is_text(attribute: AttributeProto) -> bool:
+    strings = [attribute.s] if attribute.type == AttributeProto.STRING else attribute.strings
+    return bool(strings) and all(each.decode(errors="ignore").encode() == each for each in strings)
 
 
 def _results(graph: Graph) -> dict[str, Value]:
     return {value.name: value for node in graph.walk() for value in node.outputs}
-
-
-def _give_types(lent: gs.Graph, graph: Graph) -> None:
-    results = _results(graph)
-    for tensor in _tensors(lent):
-        if tensor.inputs and (value := results[tensor.name]).dtype is not None:
-            tensor.dtype = value.dtype
-            tensor.shape = None if value.shape is None else [None if n == UNKNOWN else n for n in value.shape]
-
-
-def _name_apart(lent: gs.Graph, originals: list[gs.Tensor]) -> None:
-    """graphsurgeon would merge tensors of one name. Outputs, and those that it was lent, keep theirs."""
-    old, tensor_names, node_names = set(map(id, (*lent.outputs, *originals))), Names(), Names()
-    for tensor in sorted(_tensors(lent), key=lambda each: id(each) not in old):
-        tensor.name = tensor_names.claim(tensor.name)
-    for node in _nodes(lent):
-        node.name = node.name and node_names.claim(node.name)
 
 
 def _inherit(edited: Graph, graph: Graph, rule: str) -> None:
@@ -106,4 +104,17 @@ def _computes_alike(node: Node, old: Node) -> bool:
         return [each.op, sorted(attrs), *(attrs[name] for name in sorted(attrs)), *operands]
 
     ours, theirs = parts(node), parts(old)
-    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+    return len(ours) == len(theirs) and all(a is b or np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def _folded(edited: Graph, graph: Graph) -> dict[str, str]:
+    """A node that is gone was folded into the one that has taken over its result, if that was there before."""
+    before, after = ({node.name for node in each.walk()} for each in (graph, edited))
+    makers = {value.name: node.name for node in edited.walk() for value in node.outputs if node.name in before}
+    outcomes = {}
+    for node in reversed(list(graph.walk())):
+        if node.name not in after and (maker := makers.get(node.outputs[0].name)):
+            outcomes[node.name] = f"folded into {maker}"
+            for value in node.operands:  # The nodes before it may have gone the same way.
+                makers.setdefault(value.name, maker)
+    return outcomes

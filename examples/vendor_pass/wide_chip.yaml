@@ -1,9 +1,9 @@
 name: wide_chip
-description: An imaginary chip whose kernels are one row high, and that has no BatchNormalization
+description: An imaginary chip whose kernels are one row high, and that cannot divide
 tensor:
   rank: {max: 4}
 conv:
   kernel_h: [1]
   kernel_w: {max: 15}
 ops:
-  BatchNormalization: false
+  Div: false

@@ -28,29 +28,17 @@ def _turned(b: Builder, conv: Conv, x: Tensor) -> Tensor:
 
 
 @SurgeonPass
-def fold_batch_norm(graph: gs.Graph, target: Target) -> None:
-    """norm(conv(x, w, b)) = conv(x, w * gain, (b - mean) * gain + shift)"""
-    if target.ops.get("BatchNormalization", target.other_ops):
+def multiply_by_reciprocal(graph: gs.Graph, target: Target) -> None:
+    """x / c = x * (1 / c)"""
+    if target.ops.get("Div", target.other_ops):
         return
-    for norm in graph.nodes:
-        if not _can_fold(norm, graph):
+    for node in graph.nodes:
+        if node.op != "Div" or node.domain:
             continue
-        conv = norm.i()
-        x, weights, *bias = conv.inputs
-        scale, shift, mean, variance = (each.values for each in norm.inputs[1:])
-        gain = scale / np.sqrt(variance + norm.attrs.get("epsilon", 1e-5))
-        folded = (weights.values.T * gain).T, ((bias[0].values if bias else 0) - mean) * gain + shift
-        conv.inputs = [x, *(gs.Constant(f"{conv.name}.folded", each.astype(weights.dtype)) for each in folded)]
-        conv.outputs, norm.outputs = list(norm.outputs), []
+        divisor = node.inputs[1]
+        if isinstance(divisor, gs.Constant) and divisor.dtype == np.float32 and divisor.values.all():
+            node.op = "Mul"
+            node.inputs[1] = gs.Constant(f"{divisor.name}.reciprocal", np.asarray(1 / divisor.values, np.float32))
 
 
-def _can_fold(norm: gs.Node, graph: gs.Graph) -> bool:
-    if norm.op != "BatchNormalization" or len(norm.outputs) != 1:
-        return False
-    between = norm.inputs[0]
-    if [maker.op for maker in between.inputs] != ["Conv"] or len(between.outputs) != 1 or between in graph.outputs:
-        return False
-    return all(isinstance(each, gs.Constant) for each in (*norm.i().inputs[1:], *norm.inputs[1:]))
-
-
-PASSES = (turn_columns, fold_batch_norm)
+PASSES = (turn_columns, multiply_by_reciprocal)

@@ -42,17 +42,17 @@ def installed(tmp_path):
 def test_the_vendors_passes_are_found_and_used(installed):
     net = Net()
     x = net.conv(net.input(1, 4, 24, 10), 4, 4, 9, 1, pads=[4, 0, 3, 0], strides=[2, 1], name="column")
-    model = net.model(net.BatchNormalization(x, *np.abs(net.weights(4, 4)), name="norm"))
+    model = net.model(net.Div(x, net.weights(4, 1, 1), name="scale"))
     onnx.save(model, "model.onnx")
     profile = VENDOR / "wide_chip.yaml"
-    with pytest.raises(convlower.NotLegalError, match="BatchNormalization"):
+    with pytest.raises(convlower.NotLegalError, match="Div"):
         convlower.compile(model, profile)
 
     python("-m", "convlower", "compile", "model.onnx", "-t", profile, "--report", "report.json", path=installed)
     outcomes = {layer["name"]: layer["outcome"] for layer in json.loads(Path("report.json").read_text())["layers"]}
-    assert outcomes == {"column": "turned on its side", "norm": "removed"}
+    assert outcomes == {"column": "turned on its side", "scale": "elementwise"}
     result = onnx.load("model.wide_chip.onnx")
-    assert ops(result) == {"Transpose": 2, "Conv": 1}
+    assert ops(result) == {"Transpose": 2, "Conv": 1, "Mul": 1}
     assert_close(*run(result, noise(model)).values(), *run(model, noise(model)).values())
 
 

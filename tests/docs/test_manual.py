@@ -15,7 +15,7 @@ from support.harness import lowered, ops
 import convlower
 from convlower import rules
 from convlower.passes import PASSES
-from convlower.rules import GraphPass, OperatorPass, WindowPass
+from convlower.rules import OperatorPass, WindowPass
 
 ROOT = DOCS.parent
 PAGES = [*ROOT.glob("*.md"), *DOCS.glob("*.md"), ROOT / "models/README.md", ROOT / "benchmarks/vendor/README.md"]
@@ -91,7 +91,7 @@ def test_the_readme_lists_every_page():
 def test_every_built_in_pass_has_its_entry():
     manual = text("rewrites.md")
     for each in PASSES:
-        function = getattr(each, {WindowPass: "propose", OperatorPass: "lower", GraphPass: "edit"}[type(each)])
+        function = getattr(each, {WindowPass: "propose", OperatorPass: "lower"}.get(type(each), "edit"))
         assert f"(../{Path(*function.__module__.split('.')[1:]).as_posix()}.py)" in manual
         assert isinstance(each, OperatorPass) or re.search(rf"\b{function.__name__}\b", manual), function.__name__
 
