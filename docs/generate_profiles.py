@@ -61,6 +61,9 @@ An unknown key, a repeated key and a key with no value are errors, which name th
 merges work. A file may be UTF-8, or UTF-16 with a byte order mark. It may hold {kib} KiB, also once its aliases are
 expanded, and nest {depth} levels deep.
 
+Pasted text loads as the clean file does: no-break spaces count as spaces, and a code fence around the whole profile is
+ignored. Indenting with tabs is an error only where the meaning depends on a tab's width.
+
 ## Extending a profile
 
 ```yaml

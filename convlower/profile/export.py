@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
 import re
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from convlower.profile.loader import FORMAT
-from convlower.profile.schema import MODES, OPERATORS_WITH_KEY, Target
+from convlower.profile.schema import MODES, OPERATORS_WITH_KEY, OpLimits, Target, WindowRule
+from convlower.profile.values import WrittenLimit
 
 _FILE_KEYS = {
     "$schema": {"type": "string", "description": "Where an editor finds this schema. The compiler ignores it."},
@@ -40,26 +38,22 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         section = super().model_schema(schema)
-        for key, text in _field_docstrings(schema["cls"]):
-            section["properties"][key]["description"] = text
+        for key in section.get("properties", {}).values():
+            # A line break stays only before a paragraph or a list item.
+            key["description"] = re.sub(r"(?<=\S)\n(?=[^\n-])", " ", key["description"]).strip()
         return section
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-def _field_docstrings(model: Any) -> Iterator[tuple[str, str]]:
-    # pydantic can do this itself, but only by parsing the source at every start of the program.
-    for statements in pairwise(cast(ast.ClassDef, ast.parse(inspect.getsource(model)).body[0]).body):
-        match statements:
-            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
-                yield key, re.sub(r"(?<=\S)\n(?=[^\n-])", " ", inspect.cleandoc(text)).strip()
-
-
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a profile file. The loader checks more, such as operator names and `min` against `max`."""
-    generated = Target.model_json_schema(schema_generator=_AsWritten)
-    sections, keys = generated["$defs"], generated["properties"]
+    # Older pydantic loses the definition of a model that only a validator's input type names.
+    models: list[type[BaseModel]] = [Target, WindowRule, OpLimits, WrittenLimit]
+    _, generated = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
+    sections = generated["$defs"]
+    keys = sections.pop("Target")["properties"]
     keys["sdk_version"]["type"] = ["string", "number"]
     keys["ops"] |= _operator_rules()
     # A profile that extends another may inherit these.

@@ -121,8 +121,8 @@ Switch = Annotated[bool, BeforeValidator(_switch)]
 Integer = Annotated[int, BeforeValidator(_whole_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
 Cycles = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
-Price = Annotated[float, Field(ge=0), BeforeValidator(_real_number)]
-Rate = Annotated[float, Field(gt=0), BeforeValidator(_real_number)]
+Price = Annotated[float, Field(ge=0.0), BeforeValidator(_real_number)]
+Rate = Annotated[float, Field(gt=0.0), BeforeValidator(_real_number)]
 _WrittenSize = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)? *([KMG]i)?B$")]
 ByteSize = Annotated[int, Field(ge=1), BeforeValidator(_byte_size, json_schema_input_type=Count | _WrittenSize)]
 
@@ -130,7 +130,7 @@ ByteSize = Annotated[int, Field(ge=1), BeforeValidator(_byte_size, json_schema_i
 class Section(BaseModel):
     """A mapping in a profile."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
     file_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that the loader has taken out already, and that are worth suggesting."""
 

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -79,6 +80,14 @@ def test_help_loads_nothing_heavy():
     loaded = re.findall(r"\| +(\w+)", launch("compile --help", {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode())
     assert "click" in loaded
     assert not {"numpy", "onnx", "onnxruntime", "pydantic", "yaml", "jinja2", "rich"} & set(loaded)
+
+
+def test_the_module_runs_in_the_root_of_a_checkout(folder):
+    """There the checkout hides the installed package. -S keeps an editable install from showing the way to passes/."""
+    libraries = os.pathsep.join(map(sysconfig.get_path, ("purelib", "platlib")))
+    command = [sys.executable, "-S", "-m", "convlower", "compile", folder / "m.onnx", "-t", "npu"]
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONPATH": libraries}, check=True)
+    assert (folder / "m.npu.onnx").exists()
 
 
 def test_a_closed_pipe_changes_neither_the_work_nor_the_status():

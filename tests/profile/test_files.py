@@ -25,12 +25,33 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9
         pytest.param(("\ufeff" + NPU.replace("\n", "\r\n")).encode("utf-16-le"), id="utf-16-le"),
         pytest.param(("\ufeff" + NPU).encode("utf-16-be"), id="utf-16-be"),
         pytest.param(f"---\n{NPU}---\n", id="document-marks"),
+        pytest.param(f"\n```yaml\n{NPU}```\n\n", id="fence"),
+        pytest.param(f"~~~\n{NPU}~~~".replace("\n", "\r\n").encode("utf-16"), id="fence-from-windows"),
+        pytest.param(NPU.replace(" ", "\u00a0"), id="no-break-spaces"),
+        pytest.param(NPU.replace(": ", ":\u202f"), id="narrow-spaces"),
+        pytest.param(NPU.replace("\n  ", "\n\t"), id="tabs"),
+        pytest.param(NPU.replace("\n  stride", "\n\tstride"), id="some-tabs"),
+        pytest.param(NPU.replace(": ", ":\t").replace("\n\n", "\n\t\n"), id="tabs-between"),
         pytest.param(json.dumps(yaml.safe_load(NPU), separators=(",", ":")), id="json"),
         pytest.param(json.dumps(yaml.safe_load(NPU), indent="\t"), id="json-with-tabs"),
     ],
 )
 def test_saved_forms_load_the_same(load, content):
     assert load(content) == load_target("npu")
+
+
+@pytest.mark.parametrize("rule", ["\t- kernel: [1]\n\t\tpad: [0]", "-\tkernel: [1]\n\tpad: [0]"])
+def test_tabs_in_a_list_of_rules(load, rule):
+    assert load(f"conv:\n{rule}") == load("conv: {kernel: [1], pad: [0]}")
+
+
+def test_a_fence_or_a_tab_inside_text_is_text(load):
+    assert load("description: |\n  ```\n  \ta\n  ```\n").description == "```\n\ta\n```\n"
+
+
+def test_an_anchor_may_be_given_again(load):
+    target = load("conv: &a {kernel: [1]}\npool: &a {kernel: [2]}\ndepthwise: *a")
+    assert target.depthwise == target.pool != target.conv
 
 
 def test_own_keys_and_earlier_merges_win(load):
@@ -52,18 +73,25 @@ def test_own_keys_and_earlier_merges_win(load):
         ("conv:\n  kernel: [1]\n  kernel: [3]\n", "line 3: conv.kernel: repeated key; it is first given on line 2"),
         ('{"name": "a", "name": "b"}', "name: repeated key"),
         ("name: a\n---\nname: b\n", "line 3: a second document"),
-        ("conv:\n\tkernel: [1]\n", "line 2: not valid YAML"),
-        ("conv:\n\tkernel: [1]\n", "not tabs"),
+        ("ops:\n  Pad:\n    axis: [1]\n\thost: true\n", "line 4: the meaning depends on how wide a tab is"),
+        ("conv:\n   kernel: [1]\n\tpad: [0]\n", "not tabs"),
+        ("conv:\n\tpad: [0]\n\tpad: [1]\n", "line 3: conv.pad: repeated key"),
+        ("```yaml\nname: a\n", "line 1: a Markdown code fence"),
+        ("Here it is:\n```yaml\nname: a\n```\n", "line 2: a Markdown code fence"),
+        ("```yaml\nname: a\n```\nopset: [11]\n", "line 1: a Markdown code fence"),
+        ("```yaml\nname: a\nopset: 3\n```", "line 3: opset: "),
+        ("name: a\x07b\n", "control characters"),
         ("opset: [1\nname: a\n", "from line 1"),
         ("name: !custom a\n", "no tags"),
-        ("conv: *rule\n", "no complete anchor"),
-        ("conv: &rule [*rule]\n", "no complete anchor"),
+        ("conv: *rule\n", "line 1: not valid YAML: found undefined alias"),
+        ("conv: &rule [*rule]\n", "nested more than 32"),
         ("conv: {<<: 3}\n", "merges a mapping"),
         ("[a]: 1\n", "a key must be"),
         ("opset: {max:19}\n", "a space after the colon"),
         ("name: café\n".encode("latin-1"), "not UTF-8 or UTF-16 text"),
         pytest.param("#" * (MAX_BYTES + 1), "the limit is 256 KiB", id="large"),
-        pytest.param("conv: " + "[" * 500, "nested more than 32", id="deep"),
+        pytest.param("conv: " + "[" * 33 + "]" * 33, "nested more than 32", id="deep"),
+        pytest.param("- " * 100_000, "nested more than 32", id="deeper-than-the-stack"),
         pytest.param(
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
             "nested more than 32",
