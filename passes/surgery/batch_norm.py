@@ -31,10 +31,10 @@ def _has_one_to_fold(graph: Graph, device: Device) -> bool:
     if not device.settings.optimize and device.op_limits(_NORM) is not None:
         return False
     graphs = [graph, *(body for node in graph.walk() for body in node.bodies)]
-    return any(map(_folds_within, graphs)) and obstacle_to_surgery(graph) is None
+    return any(_folds_within(each, device.target) for each in graphs) and obstacle_to_surgery(graph) is None
 
 
-def _folds_within(graph: Graph) -> bool:
+def _folds_within(graph: Graph, target: Target) -> bool:
     norms = [node for node in graph.nodes if node.op == _NORM]
     if not norms:
         return False
@@ -46,7 +46,7 @@ def _folds_within(graph: Graph) -> bool:
             continue
         operands = [*norm.operands[1:], *layer.operands[1:]]
         constants = [value.data for value in operands if value.data is not None]
-        if len(constants) == len(operands) and _folded(layer, norm, constants) is not None:
+        if len(constants) == len(operands) and _folded(layer, norm, constants, target) is not None:
             return True
     return False
 
@@ -60,17 +60,17 @@ def fold_batch_norm(graph: gs.Graph, target: Target) -> None:
             made_here = between.inputs and id(norm.i()) in own
             read_elsewhere = len(between.outputs) > 1 or id(between) in outputs
             if made_here and not read_elsewhere and _are_a_pair(norm.i(), norm):
-                _fold(norm.i(), norm)
+                _fold(norm.i(), norm, target)
 
 
-def _fold(layer: gs.Node, norm: gs.Node) -> None:
+def _fold(layer: gs.Node, norm: gs.Node, target: Target) -> None:
     import onnx_graphsurgeon as gs
 
     operands = [tensor for tensor in (*norm.inputs[1:], *layer.inputs[1:]) if not tensor.is_empty()]
     if not all(isinstance(tensor, gs.Constant) for tensor in operands):
         return
     # Reading through a copy lets go of each layer's old weights as soon as it is folded.
-    if (folded := _folded(layer, norm, [tensor.copy().values for tensor in operands])) is None:
+    if (folded := _folded(layer, norm, [tensor.copy().values for tensor in operands], target)) is None:
         return
     # New constants, since other layers may share the old ones.
     weights, bias = gs.Constant(f"{layer.name}.weight", folded[0]), gs.Constant(f"{layer.name}.bias", folded[1])
@@ -86,7 +86,9 @@ def _are_a_pair(layer: Node | gs.Node, norm: Node | gs.Node) -> bool:
     return layer.op in _LAYERS and not (layer.domain or norm.domain or training)
 
 
-def _folded(layer: Node | gs.Node, norm: Node | gs.Node, constants: Sequence[Array]) -> tuple[Array, Array] | None:
+def _folded(
+    layer: Node | gs.Node, norm: Node | gs.Node, constants: Sequence[Array], target: Target
+) -> tuple[Array, Array] | None:
     """The new weights and bias, from the norm's constants and then the layer's. None if their type cannot hold them."""
     scale, shift, mean, variance = (each.astype(np.float64) for each in constants[:4])
     weights, *bias = constants[4:]
@@ -102,8 +104,10 @@ def _folded(layer: Node | gs.Node, norm: Node | gs.Node, constants: Sequence[Arr
         new_filters = np.multiply(filters, gain, out=np.empty(filters.shape, weights.dtype), casting="same_kind")
     if not (np.isfinite(new_filters).all() and np.isfinite(new_bias).all()):
         return None
-    if weights.dtype == np.float16 and _underflows(np.abs(filters).max(tap_axes, keepdims=True), gain):
-        return None
+    if np.float16 in (weights.dtype, np.dtype(target.float_type)):
+        largest = np.abs(filters).max(tap_axes, keepdims=True) * np.abs(gain)
+        if not _half_precision_holds(largest, new_bias):
+            return None
     return new_filters.reshape(weights.shape), new_bias
 
 
@@ -117,7 +121,8 @@ def _by_filter(layer: Node | gs.Node, weights: Array) -> tuple[Array, tuple[int,
     return weights.reshape(len(weights), -1), (1,)
 
 
-def _underflows(largest: Array, gain: Array) -> bool:
-    """Whether a filter's largest weight would be a subnormal float16, which has too few bits."""
-    folded = np.abs(largest * gain)
-    return bool(((folded > 0) & (folded < np.finfo(np.float16).smallest_normal)).any())
+def _half_precision_holds(largest: Array, bias: Array) -> bool:
+    """`largest` is each filter's largest weight. If even that is subnormal, the filter keeps too few bits."""
+    half = np.finfo(np.float16)
+    underflows = ((largest > 0) & (largest < half.smallest_normal)).any()
+    return not underflows and bool(max(largest.max(), np.abs(bias).max()) <= half.max)
