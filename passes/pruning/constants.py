@@ -1,6 +1,7 @@
-"""Stored operands, and the values of channels that are the same everywhere.
+"""Stored operands, and the values of channels that are the same at every position.
 
-A tensor's *levels* are one float64 for each channel: its value if it is constant, and NaN if it varies.
+A tensor's *levels* are one float64 for each channel: its value if it is constant, `VARIES` if it is not, and
+`NOT_FINITE` if it is known to hold infinities or NaNs.
 """
 
 from __future__ import annotations
@@ -11,8 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
+from convlower.errors import Decline
 from convlower.graph.ir import Array, DType, Graph, Node, QuantParams, Value
+from convlower.graph.ops import is_standard
 from convlower.layers.filters import Scales
 from convlower.layers.quantization import stored_form
 from convlower.onnx_io.runtime import RunError, Session
@@ -20,6 +24,7 @@ from convlower.onnx_io.stored import StoredModel
 from convlower.onnx_io.writing import write_graph
 
 VARIES = np.nan
+NOT_FINITE = np.inf
 _NEAR_A_TIE = 1e-3  # In quantization steps. Float error could round such a value either way.
 
 
@@ -34,6 +39,8 @@ class Operand:
     @classmethod
     def of(cls, value: Value, axis: int = 0) -> Self:
         """Raises Decline if it is computed, or quantized along another axis."""
+        if value.producer is not None and not is_standard(value.producer):
+            raise Decline(f"{value.name!r} comes from an operator of another domain")
         return cls(*stored_form(value, axis), axis)
 
     @property
@@ -57,25 +64,36 @@ class Operand:
         return result
 
 
-def evaluated(op: str, attrs: Mapping[str, Any], operands: Sequence[Array], opset: int) -> Array:
-    """The levels that an elementwise operator gives, as onnxruntime computes them."""
+def channels_of(value: Value) -> int:
+    """The size of axis 1, or 0 where that is not known."""
+    return max(value.shape[1], 0) if value.shape is not None and len(value.shape) > 1 else 0
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind == "f"
+
+
+def evaluated(
+    op: str, attrs: Mapping[str, Any], operands: Sequence[Array], opset: int, dtype: DTypeLike = np.float32
+) -> Array:
+    """The levels that an elementwise operator gives, as onnxruntime computes them in `dtype`."""
     known = np.isfinite(sum(operands))
     if not known.any():
         return np.full(known.shape, VARIES)
-    inputs = [np.broadcast_to(np.where(known, each, 1), known.shape).astype(np.float32) for each in operands]
-    result = Value("result", np.dtype(np.float32), known.shape)
-    node = Node(op, [Value.of("operand", each) for each in inputs], [result], dict(attrs), op)
+    inputs = [Value.of("operand", np.where(known, each, 1).astype(dtype)) for each in operands]
+    result = Value("result", np.dtype(dtype), known.shape)
+    node = Node(op, [*inputs], [result], dict(attrs), op)
     model = write_graph(Graph([node], [], [result]), StoredModel(onnx.ModelProto()), opset)
     try:
-        levels = Session(model, [result.name], threads=1).run({})[result.name]
+        levels = Session(model, [result.name], threads=1).run({})[result.name].astype(np.float64)
     except RunError:
         return np.full(known.shape, VARIES)
-    return np.where(known & np.isfinite(levels), levels.astype(np.float64), VARIES)
+    return np.where(known, np.where(np.isfinite(levels), levels, NOT_FINITE), VARIES)
 
 
-def quantized(levels: Array, grid: QuantParams) -> Array:
-    """The integers that QuantizeLinear gives."""
-    steps, bounds = levels / grid.scale, np.iinfo(grid.dtype)
+def quantized(levels: Array, quant: QuantParams) -> Array:
+    """The integers that QuantizeLinear gives, where float error cannot change them."""
+    steps, bounds = levels / quant.scale, np.iinfo(quant.dtype)
     margin = _NEAR_A_TIE + np.abs(steps) * 4 * np.finfo(np.float32).eps
-    low, high = (np.clip(np.rint(steps + side) + grid.zero, bounds.min, bounds.max) for side in (-margin, margin))
+    low, high = (np.clip(np.rint(steps + side) + quant.zero, bounds.min, bounds.max) for side in (-margin, margin))
     return np.where(low == high, low, VARIES)

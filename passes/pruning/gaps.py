@@ -21,7 +21,7 @@ from convlower.layers.filters import Filters
 from convlower.rules import Plan, Stage, plan, window_pass
 
 from .constants import VARIES, Operand, evaluated, quantized
-from .mixers import in_use
+from .linear import in_use
 
 SMALLEST_GAP = 1 / 16  # Of the channels. Each gap takes nodes, so shorter ones are computed.
 
