@@ -42,7 +42,7 @@ class ChannelwiseOp:
     def narrowed(self, channels: Array) -> tuple[dict[int, Operand], dict[str, Any]]:
         """The operands that change, and the attributes, if the result has only these channels."""
         attrs = dict(self.node.attrs)
-        if (shape := attrs.get(self.shape_attribute)) and shape[1] > 0:
+        if shape := attrs.get(self.shape_attribute):
             attrs[self.shape_attribute] = (shape[0], len(channels), *shape[2:])
         return {position: operand.taken(channels) for position, operand in self.per_channel.items()}, attrs
 

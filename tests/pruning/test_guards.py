@@ -11,10 +11,16 @@ from support.targets import target
 
 import convlower
 from convlower.device import Device, Settings
+from convlower.device.cost import Cost
+from convlower.graph.ir import QuantParams
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.onnx_io.writing import write_graph
+from convlower.passes.pruning import channels as pruning
 from convlower.passes.pruning.channels import prune_channels
+from convlower.passes.pruning.channelwise import as_channelwise
+from convlower.passes.pruning.constants import quantized
+from convlower.passes.pruning.linear import as_linear_layer
 
 ANY = convlower.Target(name="any", conv1d={}, depthwise={}, conv_transpose={})
 ZERO_FILTERS = [0, 1, 4, 6]  # They give 1, -2, 5 and 7.
@@ -53,8 +59,8 @@ def half_constant(net, *shape):
 
 
 def read_in_part(net, x, channels=8):
-    """By a Conv that ignores channels 2 and 4, which are one that varies and one that is constant."""
-    return conv(net, x, 5, channels, kernel=1, pad=0, zero_channels=[2, 4])
+    """By a Conv that ignores channel 2, which varies, channel 4, which is constant, and the last."""
+    return conv(net, x, 5, channels, kernel=1, pad=0, zero_channels=[2, 4, -1])
 
 
 def with_output_shape(model, *shape):
@@ -138,6 +144,66 @@ def test_a_computed_shape_counts_every_channel():
     assert_same_results(with_output_shape(model, 1, 5, None, None), x1=np.array([4, 16]))
 
 
+@pytest.mark.parametrize(("steps", "rounded"), [(0.4995, np.nan), (0.498, 0), (30000.49, np.nan), (30000.4, 30000)])
+def test_how_near_a_tie_a_constant_may_be(steps, rounded):
+    np.testing.assert_equal(quantized(np.array(steps), QuantParams(1.0, 0, np.dtype(np.int16))), rounded)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda net, x: net.InstanceNormalization(x, *net.weights(2, 8)),
+        lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], strides=[3, 3], ceil_mode=1, count_include_pad=1),
+    ],
+)
+def test_a_constant_that_devices_may_not_agree_on_is_still_read(between):
+    net = Net()
+    assert weight_shapes(pruned(net.model(conv(net, between(net, half_constant(net)), 5, 8, 1, 0))))[1] == (5, 8)
+
+
+def test_padding_whose_size_is_not_known_is_still_averaged():
+    net = Net()
+    x = net.AveragePool(half_constant(net, 1, 3, "h", "w"), **AVERAGE, auto_pad="SAME_UPPER", strides=[2, 2])
+    assert_same_results(net.model(read_in_part(net, x)))
+
+
+def image(net, *shape, dtype=None):
+    return net.input(*shape or (1, 8, 4, 4), dtype=dtype)
+
+
+def unranked(net):
+    return net.Reshape(image(net), net.input("rank", dtype=np.int64))
+
+
+NOT_FOLLOWED = {
+    "weights": lambda net: net.DequantizeLinear(np.ones((4, 4), np.int8), 1.0),
+    "no channel axis": lambda net: net.Identity(image(net, 8)),
+    "an operand of unknown rank": lambda net: net.PRelu(image(net), unranked(net)),
+    "integer arithmetic": lambda net: net.Div(image(net, dtype=np.int32), np.int32(3)),
+    "nothing to couple": lambda net: net.Add(image(net, 1, 1, 4, 4), net.weights(8, 1, 1)),
+    "an operand with unknown channels": lambda net: net.Add(image(net), image(net, 1, "c", 4, 4)),
+    "a jump": lambda net: net.Floor(image(net)),
+    "a cast from integers": lambda net: net.Cast(image(net, dtype=np.int32), to=TensorProto.FLOAT),
+    "a cast to integers": lambda net: net.Cast(image(net), to=TensorProto.INT32),
+    "a window of padding": lambda net: net.AveragePool(image(net), **AVERAGE, pads=[2] * 4),
+    "a reduction without axes": lambda net: net.ReduceMax(image(net)),
+    "a channel scale that keeps the count": lambda net: net.Resize(image(net), "", [1, 1.12, 2, 2]),
+    "a resize to an aspect": lambda net: net.Resize(image(net), "", "", [1, 8, 9, 9], **KEEP_ASPECT),
+    "a resize to a computed shape": lambda net: net.Resize(image(net), net.input(8), "", [1, 8, 9, 9]),
+    "a reshape of unknown sizes": lambda net: net.Reshape(image(net, 1, 8, "h", 4), [1, 32, -1]),
+    "a reshape to another's shape": lambda net: net.Reshape(image(net), net.Shape(image(net, 1, 8, "h", "w"))),
+    "an empty part": lambda net: net.Concat(image(net), np.ones((1, 0, 4, 4)), axis=1),
+    "an integer product": lambda net: net.MatMul(image(net, 2, 3, dtype=np.int32), np.ones((3, 4), np.int32)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", NOT_FOLLOWED)
+def test_channels_are_not_followed_through(case):
+    net = Net(19)
+    node = read_graph(load_model(net.model(NOT_FOLLOWED[case](net)))).nodes[-1]
+    assert as_channelwise(node) is None and as_linear_layer(node) is None
+
+
 def test_a_constant_on_a_rounding_tie_is_left_to_the_device():
     def channels_read(scale):
         net = Net()
@@ -202,6 +268,24 @@ def test_readers_whose_bias_cannot_take_a_constant(reader):
     assert_same_results(net.model(reader(net, half_constant(net, 1, 3, "height", "width"))))
 
 
+def test_padding_whose_size_is_not_known_is_still_read():
+    net = Net()
+    x = half_constant(net, 1, 3, "height", "width")
+    assert_same_results(net.model(net.Conv(x, net.weights(5, 8, 2, 2), auto_pad="SAME_UPPER", strides=[2, 2])))
+
+
+@pytest.mark.parametrize("quantized_layer", [False, True])
+def test_a_bias_keeps_its_kind(quantized_layer):
+    """A float one takes the constants even in a quantized layer. An integer one in a float layer does not."""
+    net = Net()
+    x, weights = net.rounded(half_constant(net), 1), net.weights(5, 8, 1, 1)
+    if quantized_layer:
+        y = net.Conv(x, net.DequantizeLinear(weights.astype(np.int8), 1.0), net.weights(5))
+    else:
+        y = net.Conv(x, weights, net.DequantizeLinear(np.arange(5, dtype=np.int32), 7.0))
+    assert weight_shapes(assert_same_results(net.model(y)))[1] == (5, 4 if quantized_layer else 5)
+
+
 def test_transposed_groups_that_share_their_scales():
     net = Net()
     numbers = net.weights(4, 4, 2, 2).astype(np.int8)
@@ -209,11 +293,13 @@ def test_transposed_groups_that_share_their_scales():
     assert_same_results(net.model(conv(net, y, 3, 8, zero_channels=[0, 7])))
 
 
-def test_an_integer_bias_that_would_overflow():
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_integer_bias_that_would_overflow(sign):
     net = Net()
-    weights = net.DequantizeLinear(np.ones((5, 8, 1, 1), np.int8), 1.0)
-    bias = net.DequantizeLinear(np.full(5, 2**31 - 3, np.int32), 1.0)
-    assert_same_results(net.model(net.Conv(net.rounded(half_constant(net), 1), weights, bias)))
+    weights = net.DequantizeLinear(np.full((5, 8, 1, 1), sign, np.int8), 1.0)
+    bias = net.DequantizeLinear(np.full(5, sign * (2**31 - 3), np.int32), 1.0)
+    model = net.model(net.Conv(net.rounded(half_constant(net), 1), weights, bias))
+    assert weight_shapes(assert_same_results(model))[1] == (5, 8)
 
 
 @pytest.mark.parametrize("pad", [0, 1])
@@ -253,14 +339,19 @@ def test_a_channel_that_is_not_finite_is_still_read(case, after):
     """Zero weights turn it into NaN in the source, and a Tanh before them may make it finite again."""
     net = Net()
     x = net.node(after, NOT_FINITE[case](net, half_constant(net)))
-    assert_same_results(net.model(read_in_part(net, conv(net, x, 8, 8, zero_channels=[1, 2, 4]))))
+    model = net.model(read_in_part(net, conv(net, x, 8, 8, zero_channels=[1, 2, 4])))
+    assert weight_shapes(assert_same_results(model))[-2:] == [(8, 8), (5, 8)]
 
 
-def test_pruning_goes_on_behind_a_masked_softmax():
+@pytest.mark.parametrize(
+    "before",
+    [lambda net, x: net.Softmax(NOT_FINITE["a mask of -inf"](net, x), axis=1), lambda net, x: net.Log(net.Abs(x))],
+)
+def test_pruning_goes_on_where_no_infinity_is_known(before):
     net = Net()
-    x = net.Softmax(NOT_FINITE["a mask of -inf"](net, net.input(1, 8, 8, 8)), axis=1)
+    x = before(net, net.input(1, 8, 8, 8))
     result = assert_same_results(net.model(read_in_part(net, conv(net, x, 8, 8))))
-    assert weight_shapes(result) == [(6, 8), (5, 6)]
+    assert weight_shapes(result) == [(5, 8), (5, 5)]
 
 
 def test_a_constant_that_overflows_half_precision_is_not_folded():
@@ -292,6 +383,15 @@ def test_an_operator_of_another_domain_keeps_its_operands(op, last):
     assert weight_shapes(pruned(model)) == [(8, 3), (5, 8)]
 
 
+@pytest.mark.parametrize("op", ["Gemm", "MatMul"])
+def test_a_product_of_another_domain_is_not_a_linear_layer(op):
+    net = Net()
+    model = with_output_shape(net.model(net.node(op, features(net), net.weights(8, 5))), 8, 5)
+    model.graph.node[-1].domain = "org.example"
+    model.opset_import.append(helper.make_opsetid("org.example", 1))
+    assert weight_shapes(pruned(model)) == [(3, 8), (8, 5)]
+
+
 # The selection
 
 
@@ -316,10 +416,67 @@ def test_channels_whose_order_matters_keep_it(reader):
 
 
 @pytest.mark.parametrize(
-    "limits", [{"tensor": {"channels": [3, 5, 7, 8]}}, {"conv": {"groups": [1]}, "depthwise": {"in_channels": [7, 8]}}]
+    "limits", [{"tensor": {"channels": [3, 7, 8]}}, {"conv": {"groups": [1]}, "depthwise": {"in_channels": [7, 8]}}]
 )
 def test_a_legal_number_of_channels_stays_legal(limits):
     net = Net()
     model = net.model(read_in_part(net, conv(net, conv(net, net.input(1, 3, 6, 6), 8, 3), 8, 1, group=8)))
     profile = target(**{"depthwise": {}} | limits)
     assert weight_shapes(assert_same_results(model, profile)) == [(7, 3), (7, 1), (5, 7)]
+
+
+@pytest.mark.parametrize("limit", [{"in_channels": [3, 7, 8]}, {"out_channels": [7, 8]}])
+def test_each_side_of_a_layer_stays_legal(limit):
+    net = Net()
+    model = net.model(conv(net, half_constant(net), 5, 8, pad=0))
+    assert weight_shapes(assert_same_results(model, target(conv=limit))) == [(7, 3), (5, 7)]
+
+
+def test_a_tensor_that_was_illegal_anyway_is_pruned():
+    net = Net()
+    model = net.model(conv(net, half_constant(net, 2, 3, 6, 6), 5, 8, pad=0))
+    assert weight_shapes(assert_same_results(model, target())) == [(4, 3), (5, 4)]
+
+
+def untouched(model):
+    graph = read_graph(load_model(model))
+    prune_channels.edit(graph, Device(ANY, Settings(17, 17)))
+    return not any(node.rule for node in graph.nodes)
+
+
+def test_channels_are_not_reordered_for_a_gap_too_short_to_skip():
+    net = Net()
+    x = net.input(1, 3, 4, 4)
+    assert untouched(net.model(conv(net, net.Add(conv(net, x, 32, 3, zero_filters=[9]), conv(net, x, 32, 3)), 2, 32)))
+
+
+def test_a_layer_into_which_nothing_folds_is_untouched():
+    net = Net()
+    x = conv(net, net.input(1, 3, 4, 4), 8, 3, zero_filters=[0])
+    assert untouched(net.model(x, conv(net, x, 5, 8, zero_channels=[5, 6])))
+
+
+def test_constants_that_stay_in_a_tensor_are_folded_so_that_the_layer_can_skip_them():
+    net = Net()
+    x = half_constant(net)
+    assert not untouched(net.model(x, conv(net, x, 5, 8, pad=0)))
+
+
+def test_nothing_changes_if_it_would_cost_more(monkeypatch):
+    net = Net()
+    model = net.model(conv(net, half_constant(net), 5, 8))
+    monkeypatch.setattr(pruning, "node_cost", lambda node, target: Cost(nodes=100 - node.outputs[0].shape[1]))
+    assert weight_shapes(pruned(model)) == [(8, 3), (5, 8)]
+
+
+def test_channels_pruned_twice_are_still_compared_with_the_right_ones():
+    net = Net()
+    x = conv(net, net.input(1, 3, 6, 6), 8, 3, zero_filters=[0, 1], name="first")
+    y = conv(net, x, 5, 8, pad=0, name="second")
+    model = net.model(conv(net, y, 2, 5, zero_channels=[0]))
+    graph = read_graph(load_model(model))
+    device = Device(ANY, Settings(17, 17))
+    prune_channels.edit(graph, device)
+    graph.nodes[1].inputs[1].data[:, 0] = 0
+    prune_channels.edit(graph, device)
+    assert graph.nodes[0].outputs[0].counterpart.channels == (3, 4, 5, 6, 7)
