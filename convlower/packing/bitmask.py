@@ -34,7 +34,7 @@ def check(layout: Layout, payload: memoryview) -> None:
         raise WeightFileError(f"its shape needs a mask of {mask_bytes} bytes, but its payload has {len(payload)}")
     if int.from_bytes(payload[layout.size // 8 : mask_bytes], "little") >> layout.size % 8:
         raise WeightFileError("its mask has a bit set past the last weight")
-    kept = int(np.bitwise_count(np.frombuffer(payload[:mask_bytes], layout.word)).sum())
+    kept = int.from_bytes(payload[:mask_bytes], "little").bit_count()
     if len(payload) != mask_bytes + kept * layout.dtype.itemsize:
         raise WeightFileError(f"its mask has {kept} bits set, but {len(payload) - mask_bytes} bytes follow it")
 
