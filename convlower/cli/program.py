@@ -28,6 +28,8 @@ class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):
             ctx.color = False
+        # onnxruntime reads this when it is first imported: see its Privacy.md. A library must leave that to its host.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             with _unwinding_on_signals(), _collecting_seldom():
                 return super().invoke(ctx)

@@ -19,17 +19,14 @@ _HEADROOM = 1.1  # For inputs a little beyond those seen.
 
 
 def calibrate(graph: Graph, model: StoredModel, scales: Collection[Value], feeds: Sequence[Feed]) -> None:
-    """Set each scale so that its grid spans what the data makes of its partial sum. `model` is `graph`, written."""
+    """Set each scale so that its range spans what the data makes of its partial sum. `model` is `graph`, written."""
     peaks = dict.fromkeys(scales, 0.0)
     roundings = [node for node in graph.nodes if node.op == "QuantizeLinear" and node.inputs[1] in peaks]
     if missed := set(scales) - {node.inputs[1] for node in roundings}:
         raise NotLegalError(f"{missed.pop().name}: partial sums inside an If, Loop or Scan cannot be calibrated")
-    probe, names = unrounded(model, [scale.name for scale in scales]), [node.operands[0].name for node in roundings]
-    for name in dict.fromkeys(names):
-        probe.skeleton.graph.node.append(helper.make_node("Abs", [name], [f"{name}#abs"]))
-        probe.skeleton.graph.node.append(helper.make_node("ReduceMax", [f"{name}#abs"], [f"{name}#peak"]))
+    names = [node.operands[0].name for node in roundings]
     try:
-        session = Session(probe, [f"{name}#peak" for name in names])
+        session = Session(_measuring(model, scales, set(names)), [f"{name}#peak" for name in names])
         for feed in feeds:
             seen = session.run(to_lowered(model, feed))
             for node, name in zip(roundings, names, strict=True):
@@ -41,3 +38,17 @@ def calibrate(graph: Graph, model: StoredModel, scales: Collection[Value], feeds
         if not np.isfinite(peaks[scale]) or not any(peaks.values()):
             raise NotLegalError(f"{node.origin}: --inputs gives its partial sums no range to calibrate on")
         scale.data = np.asarray((peaks[scale] or max(peaks.values())) * _HEADROOM / levels, scale.dtype)
+
+
+def _measuring(model: StoredModel, scales: Collection[Value], partial_sums: Collection[str]) -> StoredModel:
+    """A copy that does not round partial sums. It takes the peak of each as soon as it is made, so none is held."""
+    exact = unrounded(model, [scale.name for scale in scales])
+    measuring = exact.fork()
+    nodes = measuring.skeleton.graph.node
+    del nodes[:]
+    for node in exact.skeleton.graph.node:
+        nodes.append(node)
+        for name in filter(partial_sums.__contains__, node.output):
+            nodes.append(helper.make_node("Abs", [name], [f"{name}#abs"]))
+            nodes.append(helper.make_node("ReduceMax", [f"{name}#abs"], [f"{name}#peak"]))
+    return measuring

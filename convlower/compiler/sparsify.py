@@ -20,7 +20,8 @@ from convlower.onnx_io.io_layout import IO_KEY
 from convlower.onnx_io.reading import flattened, read_graph
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 from convlower.report.model import LossyPruning
-from convlower.verification import Inputs, verify
+from convlower.verification import Inputs
+from convlower.verification.verifier import output_distances
 
 Chooser = Callable[[Array], Array]  # From magnitudes, as `[out, in/groups, *kernel]`, to the mask of those that go.
 _LEFT_SHOWN = 5
@@ -57,10 +58,9 @@ def sparsified(
 def measured(original: StoredModel, pruned: StoredModel, report: LossyPruning, inputs: Inputs | None) -> LossyPruning:
     """The report with the distance of each output from the original's. It was asked for, so it never fails."""
     try:
-        outputs = verify(original, pruned, inputs=inputs).outputs
-    except VerificationError as error:
-        outputs = error.verification.outputs if error.verification else []
-    return replace(report, outputs=[replace(each, passed=True) for each in outputs])
+        return replace(report, outputs=output_distances(original, pruned, inputs))
+    except VerificationError:
+        return report
 
 
 def _method(prune_below: float | None, sparsity: float | str | None) -> tuple[str, Chooser]:

@@ -1,34 +1,27 @@
-"""Inputs and outputs whose shapes the target cannot take, and the `convlower.io` record that describes them."""
+"""Choosing and recording layouts for inputs and outputs whose shapes the target cannot take."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from math import prod
 from typing import Literal
 
-import numpy as np
-from pydantic import TypeAdapter, ValidationError
-
-from convlower.errors import InputError, ModelError
-from convlower.graph.forms import inverse
-from convlower.graph.ir import Array, Shape
+from convlower.errors import ModelError
+from convlower.graph.ir import Shape
 from convlower.graph.physical import merges
-from convlower.onnx_io.limits import MAX_RANK
-from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
+from convlower.onnx_io.io_record import IO_KEY, Arrangement, arrangements, to_lowered, to_source
+from convlower.onnx_io.stored import ModelLike, StoredModel
+
+__all__ = ["IO_KEY", "IoLayout", "Layout", "io_layouts", "record_layouts", "to_lowered", "to_source"]
 
 IoLayout = Literal["same-bytes", "frames"]
-IO_KEY = "convlower.io"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Arrangement):
     """`lowered = source.transpose(perm).reshape(shape)`."""
-
-    source_shape: Shape
-    perm: Shape
-    shape: Shape
 
     @classmethod
     def choose(cls, source_shape: Shape, style: IoLayout, fits: Callable[[Shape], bool]) -> Layout | None:
@@ -43,16 +36,6 @@ class Layout:
         ordered = [*frames, *same] if style == "frames" else [*default, *frames, *same]
         return next((each for each in ordered if fits(each.shape)), None)
 
-    @property
-    def permuted_shape(self) -> Shape:
-        return tuple(self.source_shape[axis] for axis in self.perm)
-
-    def lower(self, array: Array) -> Array:
-        return np.ascontiguousarray(array.transpose(self.perm).reshape(self.shape))
-
-    def restore(self, array: Array) -> Array:
-        return np.ascontiguousarray(array.reshape(self.permuted_shape).transpose(inverse(self.perm)))
-
     def then(self, later: Layout) -> Layout:
         """This layout, followed by one that a second compile gave its result."""
         if later.perm != tuple(sorted(later.perm)):
@@ -60,31 +43,9 @@ class Layout:
         return Layout(self.source_shape, self.perm, later.shape)
 
 
-_RECORD = TypeAdapter(dict[str, Layout])
-
-
-def damaged_record(key: str, error: ValidationError) -> ModelError:
-    first = error.errors()[0]
-    place = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
-    return ModelError(f"the model's {key} record is damaged{place}: {first['msg']}")
-
-
 def io_layouts(model: ModelLike | StoredModel) -> dict[str, Layout]:
     """The layouts of those inputs and outputs of a lowered model that changed shape."""
-    record = load_model(model).metadata.get(IO_KEY, "{}")
-    try:
-        layouts = _RECORD.validate_json(record, strict=True)
-    except ValidationError as error:
-        raise damaged_record(IO_KEY, error) from error
-    for name, each in layouts.items():
-        if (
-            sorted(each.perm) != list(range(len(each.source_shape)))
-            or max(len(each.perm), len(each.shape)) > MAX_RANK
-            or min(each.shape + each.source_shape, default=1) < 1
-            or prod(each.shape) != prod(each.source_shape)
-        ):
-            raise ModelError(f"the model's {IO_KEY} record is damaged: the entry of {name!r} does not add up")
-    return layouts
+    return {name: Layout(*astuple(each)) for name, each in arrangements(model).items()}
 
 
 def record_layouts(model: StoredModel, layouts: Mapping[str, Layout]) -> None:
@@ -92,23 +53,3 @@ def record_layouts(model: StoredModel, layouts: Mapping[str, Layout]) -> None:
     merged = earlier | {name: earlier[name].then(each) if name in earlier else each for name, each in layouts.items()}
     if merged:
         model.annotate(IO_KEY, json.dumps({name: asdict(each) for name, each in merged.items()}))
-
-
-def to_lowered(model: ModelLike | StoredModel, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Arrays in the source's shapes, as the lowered `model` takes or gives them."""
-    layouts = io_layouts(model)
-    return {
-        n: layouts[n].lower(_shaped(n, a, layouts[n].source_shape)) if n in layouts else a for n, a in arrays.items()
-    }
-
-
-def to_source(model: ModelLike | StoredModel, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Arrays of the lowered `model`, in the source's shapes."""
-    layouts = io_layouts(model)
-    return {n: layouts[n].restore(_shaped(n, a, layouts[n].shape)) if n in layouts else a for n, a in arrays.items()}
-
-
-def _shaped(name: str, array: Array, shape: Shape) -> Array:
-    if array.shape != shape:
-        raise InputError(f"{name!r} must have shape {list(shape)}, not {list(array.shape)}")
-    return array

@@ -104,9 +104,9 @@ def remarks(report: Report) -> Iterator[Remark]:
 
 def verification_remarks(verification: Verification) -> Iterator[Remark]:
     outputs, layers = verification.outputs, verification.layers
-    if verification.passed and verification.branches:
-        ifs = counted(verification.branches, "If node")
-        yield Remark("branches", f"of {ifs}, only the branches that these inputs take were compared", "caution")
+    if verification.passed and (missed := verification.uncompared_branches):
+        named = ", ".join([*missed[:_LAYERS_NAMED], *["..."] * (len(missed) > _LAYERS_NAMED)])
+        yield Remark("branches", f"no sample let these be compared on their own: {named}", "caution")
     data = counted(verification.samples, "sample") + (" of --inputs" if verification.own_data else " of seeded noise")
     if not verification.passed:
         wrong = [each for each in (*layers, *verification.calibrated, *outputs) if not each.passed]
@@ -123,9 +123,11 @@ def verification_remarks(verification: Verification) -> Iterator[Remark]:
         yield Remark("end to end", f"{largest(outputs)} (reported, not judged)")
     else:
         compared = counted(len(outputs), "output") + (f" and {counted(len(layers), 'layer')}" if layers else "")
-        error = max((each.error or 0 for each in (*outputs, *layers)), default=0)
+        error = max((each.error or 0 for each in (*outputs, *layers) if not each.excused), default=0)
         text = f"{compared}, on {data}: largest error {error:.1e}, tolerance {verification.tolerance:.1e}"
         yield Remark("verified", text, "good")
+        if magnified := [each for each in outputs if each.excused]:
+            yield Remark("end to end", f"{largest(magnified)} (the source moves as far if it rounds otherwise)")
     worst = sorted(verification.calibrated, key=lambda each: each.badness, reverse=True)
     for each in worst[:_LAYERS_NAMED]:
         yield Remark("calibrated", f"{each.layer} rounds partial sums: {difference(each)}", "caution")
@@ -140,6 +142,8 @@ def difference(measured: Difference | None) -> str:
         return measured.fault
     if not measured.error:
         return "equal"
+    if measured.excused and measured.steps is None:
+        return f"{measured.error:.1e}, from rounding"
     if measured.steps:
         return f"{counted(round(measured.steps), 'step')} in {measured.moved:.3%} of values, error {measured.error:.1e}"
     return f"{measured.moved:.3%} of values differ" if measured.moved else f"{measured.error:.1e}"

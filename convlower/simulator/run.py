@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph.ir import UNKNOWN, Graph, Node, Value
+from convlower.graph.ir import UNKNOWN, Array, Graph, Node, Value
 from convlower.layers import Conv, windows
+from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.reading import flattened, modernised, read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
+from convlower.onnx_io.writing import write_graph
 from convlower.profile import Target, load_target
 from convlower.simulator.convolution import convolve
 from convlower.simulator.meter import Meter
 from convlower.simulator.results import SimulatedLayer, Simulation
-from convlower.simulator.segments import cut, is_convolution, peak_elements, run_model
+from convlower.simulator.segments import is_convolution, peak_elements, segments_of
 from convlower.simulator.streams import Packed, read_weights
 from convlower.support.files import StrPath
 from convlower.verification import Difference, Inputs, variants
-from convlower.verification.comparison import compare, tolerance_for
+from convlower.verification.comparison import Comparison, Standard, peak
 from convlower.verification.feeds import Feed, load_feeds, noise_feeds
-from convlower.verification.reference import MAX_LIVE_BYTES
+from convlower.verification.memory import MAX_LIVE_BYTES
+from convlower.verification.stepper import holds_nan, run
 
 _ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv")
 _CANCELLATION = 1e-2  # Sums far smaller than their largest product are judged against this share of it.
@@ -53,7 +56,8 @@ def simulate(
 
 def _at_known_sizes(model: StoredModel, graph: Graph, given: Sequence[Feed]) -> Graph:
     """The graph as it is to run: for these inputs, with no dead nodes, and with pads that onnxruntime gets right."""
-    shapes = {value.name: given[0][value.name].shape if given else value.shape for value in graph.inputs}
+    shapes = {value.name: value.shape for value in graph.inputs}
+    shapes |= {name: array.shape for feed in given for name, array in feed.items()}
     known = {name: shape for name, shape in shapes.items() if shape is not None and UNKNOWN not in shape}
     if symbolic := [name for name in shapes if name not in known]:
         raise InputError(f"input {symbolic[0]!r} has symbolic sizes, and counts depend on them; pass --input-shape")
@@ -85,23 +89,24 @@ def _refuse_volumes(node: Node) -> None:
 class _Run:
     def __init__(self, model: StoredModel, graph: Graph, target: Target, packed: Packed) -> None:
         self._model, self._graph, self._target, self._packed = model, graph, target, packed
-        self._segments, self._meter = cut(graph), Meter(target)
+        self._segments, self._meter = segments_of(graph), Meter(target)
         if (live := 4 * peak_elements(graph, self._segments)) > MAX_LIVE_BYTES:
             raise InputError(
                 f"the simulation would hold {live:,} bytes of activations at once, and the limit is {MAX_LIVE_BYTES:,}"
             )
-        self._tolerance = tolerance_for(graph)
+        self._tolerance = Standard.of(graph).tolerance
         # One rounding tie grows into several steps further on, so such a model is judged by its layers alone.
         self._quantized = any(node.op in _ROUNDING for node in graph.walk())
         self._live: dict[Value, Any] = {}
 
     def simulation(self, feeds: Iterable[Feed]) -> Simulation:
         feed, expected = self._reference(feeds)
-        results = {value.name: value for value in self._graph.outputs}  # Writing a segment may rename a value.
-        self._live = {value: feed[value.name] for value in self._graph.inputs}
+        results = {value.name: value for value in self._graph.outputs}  # Writing may rename a value.
+        self._live = {value: feed.get(value.name, value.default) for value in self._graph.inputs}
+        cutter = Cutter(write_graph(Graph(self._graph.nodes, self._graph.inputs, []), self._model, self._model.opset))
         convolutions: dict[Node, SimulatedLayer] = {}
         for segment in self._segments:
-            self._live |= segment.run(self._model, self._live)
+            self._live |= segment.run(cutter, self._live)
             convolutions |= {node: self._convolve(node) for node in segment.nodes if is_convolution(node)}
             for value in segment.spent:
                 self._live.pop(value, None)
@@ -116,8 +121,8 @@ class _Run:
     def _reference(self, feeds: Iterable[Feed]) -> tuple[Feed, dict[str, Any]]:
         """The first feed that gives no NaN, and onnxruntime's outputs for it."""
         for feed in feeds:
-            outputs = run_model(self._model, [value.name for value in self._graph.outputs], feed)
-            if not any(part.dtype.kind == "f" and np.isnan(part).any() for y in outputs.values() for part in _parts(y)):
+            outputs = run(self._model, "model", [value.name for value in self._graph.outputs], feed)
+            if not holds_nan(outputs):
                 return feed, outputs
         raise VerificationError("onnxruntime's own outputs hold NaN, so nothing can be compared; pass other --inputs")
 
@@ -130,22 +135,25 @@ class _Run:
             raise InputError(f"cannot simulate {node.name!r}: its input is empty")
         operands = [None if value is None else self._array(value) for value in node.inputs]
         computed = convolve(node, conv, operands, self._target.array, self._packed)
-        pairs = [(computed.output, self._live[y])]
         if node.op == "QLinearConv":
-            difference = compare(y.name, node.name, pairs, self._tolerance, step=1)
+            standard = Standard(self._tolerance, step=1)
         else:
-            difference = compare(
-                y.name, node.name, pairs, self._tolerance, None, _CANCELLATION * computed.largest_product
-            )
+            standard = self._on_one_scale(self._live[y], _CANCELLATION * computed.largest_product)
+        difference = Comparison(y.name, node.name, computed.output, self._live[y], standard).difference
         self._live[y] = computed.output
         return self._meter.convolution(node, computed, _passed(difference, f"{node.op} {node.name!r}").error)
 
     def _judge_output(self, name: str, got: Any, want: Any) -> Difference:
-        pairs = list(zip(_parts(got), _parts(want), strict=False))
-        difference = compare(name, name, pairs, self._tolerance, None)
+        pairs = zip(_parts(got), _parts(want), strict=False)
+        differences = (Comparison(name, name, own, each, self._on_one_scale(each)).difference for own, each in pairs)
+        difference = max(differences, key=lambda each: each.badness)
         if self._quantized:
             difference = replace(difference, passed=not difference.fault)
         return _passed(difference, f"output {name!r}")
+
+    def _on_one_scale(self, want: Array, least: float = 0) -> Standard:
+        """The array does the same to every channel, so a small one shows no fault that the large ones hide."""
+        return Standard(self._tolerance, floor=max(peak(want) if want.dtype.kind == "f" else 0, least))
 
     def _array(self, value: Value) -> Any:
         return self._live[value] if value.data is None else value.data

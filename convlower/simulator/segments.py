@@ -1,4 +1,4 @@
-"""Cutting a graph into the parts that onnxruntime runs between convolutions.
+"""Grouping a graph's nodes into the parts that onnxruntime runs between convolutions.
 
 A segment is every node that has the same longest chain of convolutions behind it, so no node in it reads one of its
 own convolutions. onnxruntime runs those too, which gives each a reference on exactly the input that the array gets.
@@ -12,13 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from convlower.errors import VerificationError
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import QDQ
 from convlower.layers import windows
-from convlower.onnx_io.runtime import RunError, Session
-from convlower.onnx_io.stored import StoredModel
-from convlower.onnx_io.writing import write_graph
+from convlower.onnx_io.cutting import Cutter
+from convlower.verification.stepper import cut_to_run, run
 
 
 @dataclass
@@ -27,13 +25,14 @@ class Segment:
     results: list[Value] = field(default_factory=list)  # What is asked of onnxruntime.
     spent: list[Value] = field(default_factory=list)  # What no later segment needs.
 
-    def run(self, template: StoredModel, live: Mapping[Value, Any]) -> dict[Value, Any]:
+    def run(self, cutter: Cutter, live: Mapping[Value, Any]) -> dict[Value, Any]:
         """The results. Their values take the types and shapes that the arrays turn out to have."""
-        inputs = [value for value in Graph(self.nodes, [], []).captured() if value.data is None]
-        model = write_graph(Graph(self.nodes, inputs, []), template, template.opset)
-        feed = {value.name: live[value] for value in inputs}
+        known, names = {value.name: array for value, array in live.items()}, [value.name for value in self.results]
+        if not names:
+            return {}
+        part, feed = cut_to_run(cutter, cutter.between(known, names), names, known)
         # A pool of threads for each of many small sessions would cost more than it saves.
-        arrays = run_model(model, [value.name for value in self.results], feed, threads=1)
+        arrays = run(part, "model", names, feed, threads=1)
         for value in self.results:
             if isinstance(array := arrays[value.name], np.ndarray):
                 value.dtype, value.shape = array.dtype, array.shape
@@ -44,7 +43,7 @@ def is_convolution(node: Node) -> bool:
     return windows.weight_of(node) is not None
 
 
-def cut(graph: Graph) -> list[Segment]:
+def segments_of(graph: Graph) -> list[Segment]:
     segments: list[Segment] = []
     ready: dict[Value, int] = {}  # The first segment that may read each value.
     last: dict[Value, int] = {}  # The last that holds it.
@@ -74,10 +73,3 @@ def peak_elements(graph: Graph, segments: Sequence[Segment]) -> int:
         most = max(most, held)
         held -= sum(value.size for value in segment.spent)
     return most
-
-
-def run_model(model: StoredModel, wanted: Sequence[str], feed: Mapping[str, Any], threads: int = 0) -> dict[str, Any]:
-    try:
-        return Session(model, wanted, threads).run(feed)
-    except RunError as error:
-        raise VerificationError(f"onnxruntime could not run the model: {error}") from error

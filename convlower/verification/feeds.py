@@ -11,57 +11,70 @@ from tokenize import TokenError
 import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph.ir import UNKNOWN, Array, Graph, Value, conforms
+from convlower.graph.ir import UNKNOWN, Array, Graph, Shape, Value, conforms
 from convlower.layers.quantization import quant_params
 from convlower.support.files import StrPath
 
 Inputs = Mapping[str, Array] | StrPath
 Feed = dict[str, Array]
 MAX_INPUT_BYTES = 8 << 30
-_SYMBOLIC_SIZES = (64, 224, 1)
-_GUESSED_BYTES = 1 << 30  # A guess at symbolic sizes that needs more is passed over.
-_SEED = 0
+_SYMBOLIC_SIZES = (64, 224, 256, 1024, 16384, 1)
+_GUESSED_BYTES = 1 << 28  # A guess at symbolic sizes that needs more is passed over.
+_SEED = (0, 1)
 _NOISE_SPAN = 8  # Standard normal noise lies within four deviations either way.
 
 
 def load_feeds(inputs: Inputs, wanted: Sequence[Value]) -> list[Feed]:
-    """One feed for each sample. Samples lie along an extra first axis, or along a batch axis that the model fixes."""
+    """One feed for each sample. Samples lie along an extra first axis, or along a batch axis that the model fixes.
+
+    An input that has a default may be left out, and is then left out of the feeds.
+    """
     arrays = inputs if isinstance(inputs, Mapping) else _read_archive(inputs)
-    names = [value.name for value in wanted]
-    if sorted(arrays) != sorted(names):
+    given = [value for value in wanted if value.default is None or value.name in arrays]
+    if sorted(arrays) != sorted(value.name for value in given):
+        names = [value.name for value in wanted]
         raise InputError(f"--inputs holds {sorted(arrays)}, but the model's inputs are {names}")
-    samples = {value.name: _samples(np.asarray(arrays[value.name]), value) for value in wanted}
+    samples = {value.name: _samples(np.asarray(arrays[value.name]), value) for value in given}
     if len(counts := {len(each) for each in samples.values()} - {1}) > 1:
         raise InputError(f"--inputs holds different numbers of samples: { {n: len(s) for n, s in samples.items()} }")
     return [{name: each[i % len(each)] for name, each in samples.items()} for i in range(max(counts, default=1))]
 
 
-def noise_feeds(wanted: Sequence[Value], flag: bool = True) -> Iterator[Feed]:
-    """Feeds to try in turn until the source gives finite results: a Log needs positive inputs, a U-Net even sizes."""
-    for value in wanted:
+def sizes_to_try(wanted: Sequence[Value]) -> list[int]:
+    """Sizes for the symbolic axes, the best first. Raises VerificationError if no noise can be made."""
+    required = [value for value in wanted if value.default is None]
+    for value in required:
         if value.dtype is None or value.shape is None or value.dtype.kind not in "fiub":
             raise VerificationError(f"cannot make up values for input {value.name!r}; pass --inputs")
-    symbolic = any(UNKNOWN in (value.shape or ()) for value in wanted)
-    sizes = _SYMBOLIC_SIZES if symbolic else (0,)
-    needed = {size: sum(_noise_bytes(value, size) for value in wanted) for size in sizes}
+    sizes = _SYMBOLIC_SIZES if any(UNKNOWN in (value.shape or ()) for value in required) else (1,)
+    needed = {size: sum(_noise_bytes(value, size) for value in required) for size in sizes}
     if (least := min(needed.values())) > MAX_INPUT_BYTES:
         raise VerificationError(
             f"the inputs would take {least:,} bytes, and the limit is {MAX_INPUT_BYTES:,}; "
             "compile for a smaller --input-shape, or pass --no-verify"
         )
-    for size in (size for size in sizes if needed[size] <= max(least, _GUESSED_BYTES)):
-        for positive in (False, True):
-            rng = np.random.default_rng([_SEED, flag])
-            yield {value.name: _noise(rng, value, size, positive, flag) for value in wanted}
+    return [size for size in sizes if needed[size] <= max(least, _GUESSED_BYTES)]
 
 
-def spread_over_grids(noise: Feed, graph: Graph) -> Feed:
-    """Widen the noise of an input that is rounded to a far wider grid, as pixels are. It would use a few steps only."""
+def shape_at(value: Value, symbolic_size: int) -> Shape:
+    return tuple(symbolic_size if size == UNKNOWN else size for size in value.shape or ())
+
+
+def noise_feeds(wanted: Sequence[Value], symbolic_size: int | None = None) -> Iterator[Feed]:
+    """Signed noise, and then positive noise, which a Log needs. Inputs that have a default are left to it."""
+    size = symbolic_size or sizes_to_try(wanted)[0]
+    for positive in (False, True):
+        rng = np.random.default_rng(_SEED)
+        yield {value.name: _noise(rng, value, size, positive) for value in wanted if value.default is None}
+
+
+def spread_over_ranges(noise: Feed, graph: Graph) -> Feed:
+    """Widen the noise of an input that is quantized to a far wider range, as pixels are. It would use few steps."""
     spread = dict(noise)
     for node in graph.nodes:
-        if node.op == "QuantizeLinear" and (name := node.operands[0].name) in noise and (grid := quant_params(node)):
-            integers = np.iinfo(grid.dtype)
-            low, high = ((end - grid.zero) * grid.scale for end in (integers.min, integers.max))
+        if node.op == "QuantizeLinear" and (name := node.operands[0].name) in noise and (quant := quant_params(node)):
+            integers = np.iinfo(quant.dtype)
+            low, high = ((end - quant.zero) * quant.scale for end in (integers.min, integers.max))
             if (gain := (high - low) / _NOISE_SPAN) > 2:
                 spread[name] = np.asarray(noise[name] * gain + (low + high) / 2, noise[name].dtype)
     return spread
@@ -69,16 +82,17 @@ def spread_over_grids(noise: Feed, graph: Graph) -> Feed:
 
 def _noise_bytes(value: Value, symbolic_size: int) -> int:
     drawn = 4 if value.dtype in (np.float16, np.float32) else 8
-    return drawn * prod(symbolic_size if size == UNKNOWN else size for size in value.shape or ())
+    return drawn * prod(shape_at(value, symbolic_size))
 
 
-def _noise(rng: np.random.Generator, value: Value, symbolic_size: int, positive: bool, flag: bool) -> Array:
-    assert value.dtype is not None and value.shape is not None
-    shape, dtype = [symbolic_size if size == UNKNOWN else size for size in value.shape], value.dtype
+def _noise(rng: np.random.Generator, value: Value, symbolic_size: int, positive: bool) -> Array:
+    assert value.dtype is not None
+    shape, dtype = shape_at(value, symbolic_size), value.dtype
+    noise: Array
     if dtype.kind == "f":
         noise = rng.random(shape, np.float32) * 0.9 + 0.1 if positive else rng.standard_normal(shape, np.float32)
     elif prod(shape) == 1:
-        noise = np.full(shape, flag if dtype.kind == "b" else 2 - positive)
+        noise = np.full(shape, True if dtype.kind == "b" else 2 - positive)
     elif dtype.kind != "b" and dtype.itemsize <= 2:
         noise = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     else:

@@ -3,77 +3,100 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from convlower.errors import VerificationError
 from convlower.graph.ir import Array
-from convlower.onnx_io.reading import needs
-from convlower.onnx_io.stored import StoredModel, copy_fields
-from convlower.verification.reference import arrays_of, run
+from convlower.onnx_io.cutting import Cutter
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel
+
+Results = dict[str, Any]  # Arrays, or sequences of them, by name.
+_NODES_IN_A_SESSION = 4096  # onnxruntime takes more than linear time to load a graph.
+_MAY_LACK_A_NUMPY_TYPE = ("Cast", "CastLike", "Constant", "Optional", "QuantizeLinear", "SequenceEmpty")
 
 
 class Stepper:
     """Each `advance` gives the next list of `wanted` tensors, and runs just the nodes that those still need."""
 
-    def __init__(
-        self, model: StoredModel, which: str, wanted: Sequence[Sequence[str]], feed: Mapping[str, Array]
-    ) -> None:
-        self._model, self._which, self._wanted = model, which, iter(wanted)
-        self._nodes = list(model.skeleton.graph.node)
-        self._reads = [set(filter(None, needs(node))) for node in self._nodes]
-        self._makers = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
-        self._uses = Counter(name for names in (*self._reads, *map(set, wanted)) for name in names)
-        self._held: dict[str, Any] = dict(feed)
+    def __init__(self, cutter: Cutter, which: str, wanted: Sequence[Sequence[str]], feed: Mapping[str, Any]) -> None:
+        self._cutter, self._which, self._wanted = cutter, which, iter(wanted)
+        needed = cutter.between(feed, (name for names in wanted for name in names))
+        self._uses = Counter(name for position in needed for name in cutter.reads[position])
+        self._uses.update(name for names in wanted for name in set(names))
+        self.held: Results = dict(feed)  # What later stretches will read. It may be replaced.
+        self.operands: Results = {}  # What the last stretch began with.
 
-    def advance(self, given: Mapping[str, Array] | None = None) -> dict[str, Any]:
-        """Nodes read the `given` arrays in place of the tensors of those names, which are still computed."""
-        wanted, given = next(self._wanted), given or {}
-        stretch = self._stretch(wanted)
-        reads = [name for index in stretch for name in self._reads[index]]
-        self._uses.subtract(reads)
-        made = [name for index in stretch for name in self._nodes[index].output if name and self._uses[name]]
-        asked = list(dict.fromkeys([*made, *(name for name in wanted if name not in self._held)]))
-        feed = {name: self._held[name] for name in reads if name in self._held}
-        if asked:
-            model, feed = self._cut(stretch, {*reads, *asked}, feed, given)
-            self._held |= run(model, self._which, asked, feed)
-        results = {name: self._held[name] for name in wanted}
-        self._uses.subtract(results.keys())
-        self._held = {name: given.get(name, value) for name, value in self._held.items() if self._uses[name]}
+    def advance(self) -> Results:
+        cutter, wanted = self._cutter, list(dict.fromkeys(next(self._wanted)))
+        stretch = cutter.between(self.held, wanted)
+        self.operands = {name: self.held[name] for name in cutter.operands(stretch) if name in self.held}
+        for nodes in self._sessions(stretch):
+            reads = [name for position in nodes for name in cutter.reads[position]]
+            self._uses.subtract(reads)
+            made = [name for position in nodes for name in cutter.nodes[position].output if self._uses[name]]
+            self.held |= self._run(nodes, made)
+            self._drop_spent(reads)
+        if stored := [name for name in wanted if name not in self.held]:
+            self.held |= self._run([], stored)
+        results = {name: self.held[name] for name in wanted}
+        self._uses.subtract(wanted)
+        self._drop_spent(wanted)
         return results
 
-    def _stretch(self, wanted: Iterable[str]) -> list[int]:
-        """The nodes behind these tensors that have not run. They are struck off."""
-        pending, found = list(wanted), set[int]()
-        while pending:
-            if (index := self._makers.get(pending.pop())) is not None:
-                found.add(index)
-                pending += self._reads[index]
-                for name in self._nodes[index].output:
-                    self._makers.pop(name, None)
-        return sorted(found)
+    def _sessions(self, stretch: list[int]) -> Iterator[list[int]]:
+        """A long stretch in parts, cut where every tensor that crosses can be handed over as an array."""
+        cutter, start, whole_until = self._cutter, 0, -1
+        if len(stretch) > _NODES_IN_A_SESSION:
+            last_read = {name: at for at, position in enumerate(stretch) for name in cutter.reads[position]}
+            for at, position in enumerate(stretch):
+                if at - start >= _NODES_IN_A_SESSION and at > whole_until:
+                    yield stretch[start:at]
+                    start = at
+                if (node := cutter.nodes[position]).op_type in _MAY_LACK_A_NUMPY_TYPE:
+                    whole_until = max(whole_until, last_read.get(node.output[0], at))
+        if stretch:
+            yield stretch[start:]
 
-    def _cut(
-        self, stretch: Sequence[int], used: set[str], feed: dict[str, Any], given: Mapping[str, Array]
-    ) -> tuple[StoredModel, dict[str, Any]]:
-        whole, part = self._model.skeleton, onnx.ModelProto()
-        copy_fields(whole, part, skip=("graph", "metadata_props"))
-        part.graph.name = whole.graph.name
-        part.graph.initializer.extend(tensor for tensor in whole.graph.initializer if tensor.name in used)
-        part.graph.sparse_initializer.extend(
-            each for each in whole.graph.sparse_initializer if each.values.name in used
-        )
-        part.graph.node.extend(self._nodes[index] for index in stretch)
-        stand_ins = {name: f"{name}#given" for name in given if name in used}
-        for node in part.graph.node if stand_ins else ():
-            node.input[:] = [stand_ins.get(name, name) for name in node.input]
-        feed = feed | {stand_in: given[name] for name, stand_in in stand_ins.items()}
-        part.graph.input.extend(_declared(name, value) for name, value in feed.items())
-        return StoredModel(part, self._model.weights), feed
+    def _run(self, nodes: Sequence[int], names: Sequence[str]) -> Results:
+        part, feed = cut_to_run(self._cutter, nodes, names, self.held)
+        return run(part, self._which, names, feed)
+
+    def _drop_spent(self, names: Sequence[str]) -> None:
+        for name in names:
+            if not self._uses[name]:
+                self.held.pop(name, None)
+
+
+def cut_to_run(
+    cutter: Cutter, nodes: Sequence[int], names: Sequence[str], known: Mapping[str, Any]
+) -> tuple[StoredModel, Results]:
+    """A model of these nodes that gives the named tensors, and its feed, taken from the `known` ones."""
+    feed = {name: known[name] for name in cutter.operands(nodes) if name in known}
+    inputs = [_declared(name, value) for name, value in feed.items()]
+    return cutter.cut(nodes, inputs, [onnx.ValueInfoProto(name=name) for name in names]), feed
+
+
+def run(model: StoredModel, which: str, names: Sequence[str], feed: Mapping[str, Any], threads: int = 0) -> Results:
+    try:
+        return Session(model, names, threads).run(feed)
+    except RunError as error:
+        raise VerificationError(f"onnxruntime could not run the {which}: {error}") from error
+
+
+def arrays_of(result: Any) -> list[Array]:
+    """The tensors of a result, which may be a sequence."""
+    return [np.asarray(each) for each in (result if isinstance(result, list) else [result])]
+
+
+def holds_nan(results: Mapping[str, Any]) -> bool:
+    arrays = (array for result in results.values() for array in arrays_of(result))
+    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
 
 def _declared(name: str, value: Any) -> onnx.ValueInfoProto:

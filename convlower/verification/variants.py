@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
+import onnx
 from onnx import helper
 
 from convlower.graph.ir import Graph
@@ -34,12 +35,16 @@ def seeded(model: StoredModel) -> StoredModel:
     return model
 
 
+def rounds_with(node: onnx.NodeProto, scales: Container[str]) -> bool:
+    return node.op_type in QDQ and len(node.input) > 1 and node.input[1] in scales
+
+
 def unrounded(model: StoredModel, scales: Collection[str]) -> StoredModel:
     """A copy in which partial sums are not rounded."""
     model, scales = model.fork(), set(scales)
     for graph in nested_graphs(model.skeleton.graph):
         for node in graph.node:
-            if node.op_type in QDQ and node.input[1] in scales:
+            if rounds_with(node, scales):
                 node.op_type, node.domain = "Identity", ""
                 del node.input[1:], node.attribute[:]
     return model

@@ -1,18 +1,26 @@
-"""The verdict over all feeds."""
+"""The verdict over all samples and branches."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from convlower.errors import InputError, VerificationError
-from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
+from convlower.onnx_io.cutting import Cutter
+from convlower.onnx_io.stored import ModelLike, StoredModel, load_model, nested_graphs
 from convlower.verification import variants
-from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, tolerance_for
+from convlower.verification.branches import compare_branches
+from convlower.verification.checks import layer_checks, output_checks, rearrange
+from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, Standard
 from convlower.verification.feeds import Inputs, load_feeds
-from convlower.verification.interface import require_same_names
-from convlower.verification.probes import TENSORS_KEY, Record
+from convlower.verification.interface import require_same_names, require_true_declarations
+from convlower.verification.modes import Findings, compare_models, end_to_end
+from convlower.verification.probes import records_between
 from convlower.verification.reference import Reference
+from convlower.verification.samples import Sample, noise_samples, own_samples
+from convlower.verification.stepper import Stepper
 from convlower.verification.trial import Trial
 
 MAX_SAMPLES = 4
@@ -29,7 +37,8 @@ class Verification:
     layers: Sequence[Difference] = field(default_factory=list)
     calibrated: Sequence[Difference] = field(default_factory=list)  # The measured cost of rounded partial sums.
     message: str = ""
-    branches: int = 0  # If nodes in the source. A branch that the inputs do not take is not compared.
+    branches: int = 0  # If nodes in the source.
+    uncompared_branches: Sequence[str] = field(default_factory=list)  # Such as "else_branch of if0".
 
 
 def verify(
@@ -43,7 +52,7 @@ def verify(
     if tolerance is not None and not 0 <= tolerance < 1:
         raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")
     try:
-        result = _judged(Reference(load_model(source)), variants.seeded(load_model(lowered)), inputs, tolerance)
+        result = _Pair(load_model(source), load_model(lowered), inputs, tolerance).verdict()
     except VerificationError as error:
         error.verification = Verification(False, tolerance or FLOAT32_TOLERANCE, message=str(error))
         raise
@@ -54,35 +63,92 @@ def verify(
     return result
 
 
-def _judged(reference: Reference, lowered: StoredModel, inputs: Inputs | None, tolerance: float | None) -> Verification:
-    require_same_names(reference.source, lowered)
-    record, wanted = Record.read(lowered), reference.inputs_for(lowered)
-    if reference.source.metadata.get(TENSORS_KEY) == lowered.metadata.get(TENSORS_KEY):
-        record = Record()  # Both were lowered from some earlier model, and the record is about that one.
-    feeds = reference.noise(wanted) if inputs is None else load_feeds(inputs, wanted)[:MAX_SAMPLES]
-    tolerance = tolerance_for(reference.graph(feeds[0])) if tolerance is None else tolerance
-    trials = [Trial(reference, lowered, record, feed, tolerance).run() for feed in feeds]
-    outputs = _worst_of_each(trial.outputs for trial in trials)
-    layers = _worst_of_each(trial.layers for trial in trials)
-    calibrated = _worst_of_each(trial.calibrated for trial in trials)
-    wrong = next((each for each in (*layers, *calibrated, *outputs) if not each.passed), None)
-    message = f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}" if wrong else ""
-    return Verification(
-        passed=not wrong,
-        tolerance=tolerance,
-        samples=len(feeds),
-        own_data=inputs is not None,
-        quantized=record.quantized,
-        outputs=outputs,
-        layers=layers,
-        calibrated=calibrated,
-        message=message,
-        branches=sum(node.op == "If" for node in reference.graph(feeds[0]).walk()),
-    )
+def output_distances(source: StoredModel, changed: StoredModel, inputs: Inputs | None) -> list[Difference]:
+    """How far apart the outputs of two models are, which are not expected to agree."""
+    pair, found = _Pair(source, changed, inputs, None), []
+    for trial in (pair.trial(sample) for sample in pair.samples if not sample.adventurous):
+        ours = Stepper(trial.lowered, "changed model", [pair.reference.outputs], trial.lowered_feed).advance()
+        findings = Findings(source_outputs=pair.reference.results(trial.feed), lowered_outputs=ours)
+        found += end_to_end(trial, findings, explained=False)
+    return [replace(each, passed=True) for each in _worst_of_each(found)]
 
 
-def _worst_of_each(trials: Iterable[Sequence[Difference]]) -> list[Difference]:
-    worst: dict[str, Difference] = {}
-    for each in (difference for trial in trials for difference in trial):
-        worst[each.tensor] = max(worst.get(each.tensor, each), each, key=lambda one: one.badness)
+class _Pair:
+    def __init__(
+        self, source: StoredModel, lowered: StoredModel, inputs: Inputs | None, tolerance: float | None
+    ) -> None:
+        self.reference, self._lowered = Reference(source), variants.seeded(lowered)
+        require_same_names(self.reference.source, lowered)
+        self._records, self._tolerance, self._own_data = records_between(source, lowered), tolerance, inputs is not None
+        self._cutter, wanted = Cutter(self._lowered), self.reference.inputs_for(lowered)
+        if inputs is None:
+            self.samples = noise_samples(self.reference, lowered, wanted)
+        else:
+            self.samples = own_samples(load_feeds(inputs, wanted)[:MAX_SAMPLES], wanted)
+
+    def trial(self, sample: Sample) -> Trial:
+        source, sized = self.reference.source, self.reference.sized_for(sample.feed)
+        checks = layer_checks(sized.graph, sized.cutter, self._cutter, self._records)
+        checks += output_checks(sized.graph, source, self._lowered)
+        standard = replace(Standard.of(sized.graph, self._tolerance), allows_nan=sample.adventurous)
+        lowered_feed = rearrange(sample.feed, source, self._lowered)
+        return Trial(sized.cutter, sized.graph, sample.feed, self._cutter, lowered_feed, checks, standard)
+
+    def verdict(self) -> Verification:
+        first = self.trial(self.samples[0])
+        found = [self._compared(first)]
+        for sample in self.samples[1:]:
+            if found[-1].first_wrong is not None:
+                break
+            try:
+                found.append(self._compared(self.trial(sample)))
+            except VerificationError:
+                if not sample.adventurous or self.reference.runs_on(sample.feed):
+                    raise
+        graphs = nested_graphs(self.reference.source.skeleton.graph)
+        ifs = sum(node.op_type == "If" for graph in graphs for node in graph.node)
+        in_branches: list[Difference] = []
+        uncompared: list[str] = []
+        if ifs and found[-1].first_wrong is None:
+            in_branches, uncompared = compare_branches([first, *map(self.trial, self._samples_for_guarded_branches())])
+        total = Findings(
+            outputs=_worst_of_each(each for findings in found for each in findings.outputs),
+            layers=_worst_of_each([*(each for findings in found for each in findings.layers), *in_branches]),
+            calibrated=_worst_of_each(each for findings in found for each in findings.calibrated),
+        )
+        wrong = total.first_wrong
+        return Verification(
+            passed=wrong is None,
+            tolerance=first.standard.tolerance,
+            samples=len(found),
+            own_data=self._own_data,
+            quantized=bool(first.steps),
+            outputs=total.outputs,
+            layers=total.layers,
+            calibrated=total.calibrated,
+            message=f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}"
+            if wrong
+            else "",
+            branches=ifs,
+            uncompared_branches=uncompared,
+        )
+
+    def _compared(self, trial: Trial) -> Findings:
+        findings = compare_models(trial, {name for record in self._records for name in record.calibrated})
+        theirs, ours = trial.feed | findings.source_outputs, trial.lowered_feed | findings.lowered_outputs
+        require_true_declarations(self.reference.source, theirs, self._lowered, ours)
+        return findings
+
+    def _samples_for_guarded_branches(self) -> list[Sample]:
+        """A branch may need what the first sample lacks, such as positive numbers."""
+        feed = self.samples[0].feed
+        positive = {name: np.asarray(np.abs(x) + 0.1, x.dtype) for name, x in feed.items() if x.dtype.kind == "f"}
+        return [Sample(feed | positive), *self.samples[1:]]
+
+
+def _worst_of_each(differences: Iterable[Difference]) -> list[Difference]:
+    worst: dict[tuple[str, str], Difference] = {}
+    for each in differences:
+        key = each.tensor, each.layer
+        worst[key] = max(worst.get(key, each), each, key=lambda one: one.badness)
     return list(worst.values())

@@ -12,7 +12,7 @@ from support.net import Net
 
 from convlower.lowering import search
 from convlower.onnx_io import limits
-from convlower.verification import feeds, reference
+from convlower.verification import feeds, memory
 
 CAPS = "resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2); resource.setrlimit(resource.RLIMIT_CPU, (60, 60))"
 MAP, FILTERS, HUGE = (1, 2, 8, 8), (2, 2, 3, 3), 2**40
@@ -147,7 +147,7 @@ def test_a_search_that_finds_nothing_in_time_says_so(refusal, monkeypatch):
 
 def test_the_manual_states_each_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
-    for module in (limits, search, feeds, reference):
+    for module in (limits, search, feeds, memory):
         for name in (name for name in vars(module) if name.startswith("MAX_")):
             value = getattr(module, name)
             spellings = f"| {value:,}", f"| {value >> 30} GiB", f"| 2^{value.bit_length() - 1}"

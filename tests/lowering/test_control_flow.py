@@ -56,7 +56,7 @@ def test_a_body_is_checked_and_lowered(model):
 def test_both_branches_are_verified():
     result = convlower.compile(with_if(), NPU)
     assert result.report.verification.samples == 2
-    assert any("only the branches that these inputs take" in each for each in wording.caveats(result.report))
+    assert not any(wording.caveats(result.report))
 
 
 def test_a_scan_is_lowered_inside_and_its_own_rank_is_reported():

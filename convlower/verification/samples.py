@@ -1,0 +1,170 @@
+"""Choosing what the models are run on. Each run costs time, so one is added only where it can show something new."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from convlower.errors import InputError, VerificationError
+from convlower.graph.ir import UNKNOWN, Array, Graph, Value
+from convlower.graph.ops import Trait, has
+from convlower.layers import windows
+from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.verification.feeds import Feed, noise_feeds, shape_at, sizes_to_try, spread_over_ranges
+from convlower.verification.reference import Reference
+from convlower.verification.stepper import holds_nan
+
+_ROOMY_ELEMENTS = 4096  # An input this large has room for zeros among its noise, without hiding any weight.
+_ZEROED_SHARE = 1 / 128  # Few, since each may spread an infinity over a whole window.
+_NEARBY = 0.25  # How far a default is moved, as a share of itself.
+# The operand at whose zeros each of these is infinite or undefined.
+_SINGULAR = {
+    "Div": 1, "Log": 0, "LpNormalization": 0, "MeanVarianceNormalization": 0, "Mod": 1, "Pow": 0, "Reciprocal": 0,
+    "ReduceLogSum": 0,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Sample:
+    feed: Feed
+    # The source may give NaN on it, or not run at all, and that is no fault. The first sample never is.
+    adventurous: bool = False
+
+
+def own_samples(feeds: Sequence[Feed], wanted: Sequence[Value]) -> list[Sample]:
+    """The user's data; and the first of it again, with other values for the defaults that it leaves alone."""
+    samples = [Sample(feed) for feed in feeds]
+    if nearby := _near_defaults([value for value in wanted if value.name not in feeds[0]]):
+        samples.append(Sample(feeds[0] | nearby, adventurous=True))
+    return samples
+
+
+def noise_samples(reference: Reference, lowered: StoredModel, wanted: Sequence[Value]) -> list[Sample]:
+    noise = _usable_noise(reference, wanted)
+    floats = {name: array for name, array in noise.items() if array.dtype.kind == "f" and array.size}
+    holed = noise | {name: _with_zeros(array) for name, array in floats.items()}
+    flags = {name: np.asarray(~array) for name, array in noise.items() if array.dtype == bool and array.size == 1}
+    changes = flags | _near_defaults(wanted)
+    if floats and (_may_be_singular(reference.source) or _may_be_singular(lowered)):
+        # Zeros may leave little that is finite, so everything else is compared without them.
+        blank = noise | {name: np.zeros_like(array) for name, array in floats.items()}
+        first, others = noise, [*([noise | changes] if changes else []), holed, blank]
+    elif all(array.size >= _ROOMY_ELEMENTS and array.min() < 0 for array in floats.values()):
+        first, others = holed, [holed | changes] if changes else []
+    else:
+        first, others = noise, [holed | changes]
+    return [Sample(first), *(Sample(feed, adventurous=True) for feed in others)]
+
+
+def _usable_noise(reference: Reference, wanted: Sequence[Value]) -> Feed:
+    """Noise on which the source gives numbers, if there is any."""
+    required = [value for value in wanted if value.default is None]
+    sizes = sizes_to_try(required)
+    symbolic = [value.name for value in required if UNKNOWN in (value.shape or ())]
+    if not symbolic:
+        graph = reference.sized({value.name: shape_at(value, 1) for value in required}).graph
+        feeds = (spread_over_ranges(noise, graph) for noise in noise_feeds(required))
+        first = next(feeds)
+        if not any(has(node, Trait.NAN_PRONE) for node in graph.walk()):
+            return first
+        return next((feed for feed in chain([first], feeds) if _gives_numbers(reference, feed)), first)
+    with_nan = None
+    for size, graph in _valid_sizes(reference, required, sizes):
+        for feed in (spread_over_ranges(noise, graph) for noise in noise_feeds(required, size)):
+            with suppress(VerificationError):
+                if not holds_nan(reference.results(feed)):
+                    return feed
+                with_nan = with_nan or feed
+        if with_nan:
+            return with_nan
+    try:
+        Session(reference.source, reference.outputs)
+    except RunError as error:
+        raise VerificationError(f"onnxruntime could not run the source: {error}") from error
+    raise VerificationError(
+        f"input {symbolic[0]!r} has symbolic sizes, and verification found none at which the source runs; "
+        "pass --inputs or --input-shape"
+    )
+
+
+def _gives_numbers(reference: Reference, feed: Feed) -> bool:
+    try:
+        return not holds_nan(reference.results(feed))
+    except VerificationError:
+        return False
+
+
+def _valid_sizes(reference: Reference, inputs: Sequence[Value], sizes: Sequence[int]) -> Iterator[tuple[int, Graph]]:
+    """Those at which the source is a valid model. Sizes at which some stride is never taken come last."""
+    short = []
+    for size in sizes:
+        try:
+            graph = reference.sized({value.name: shape_at(value, size) for value in inputs}).graph
+        except (InputError, VerificationError):
+            continue  # The size is ours, so this is no news for the user.
+        layers = filter(None, map(windows.describe, graph.walk()))
+        if size == 1 or any(1 < axis.size <= axis.stride for layer in layers for axis in layer.axes):
+            short.append((size, graph))
+        else:
+            yield size, graph
+    yield from short
+
+
+def _with_zeros(noise: Array) -> Array:
+    """Zeros at a few places, and in a small patch of the last two axes, through all the others."""
+    holed, rng = noise.copy(), np.random.default_rng(0)
+    holed.flat[rng.integers(holed.size, size=max(round(holed.size * _ZEROED_SHARE), 1))] = 0
+    if holed.ndim > 2:
+        rows, columns = (slice(size // 2, size // 2 + max(size // 16, 1)) for size in holed.shape[-2:])
+        holed[..., rows, columns] = 0
+    return holed
+
+
+def _near_defaults(inputs: Sequence[Value]) -> Feed:
+    rng, nearby = np.random.default_rng(0), {}
+    for value in inputs:
+        if (default := value.default) is None:
+            continue
+        if default.dtype.kind == "f":
+            shift = _NEARBY * rng.uniform(0.5, 1, default.shape)
+            nearby[value.name] = np.where(default == 0, shift, default * (1 - shift)).astype(default.dtype)
+        elif default.dtype.kind == "b":
+            nearby[value.name] = np.asarray(~default)
+        elif default.dtype.kind in "iu":
+            nearby[value.name] = np.where(default > 1, default - 1, default + 1).astype(default.dtype)
+    return nearby
+
+
+def _may_be_singular(model: StoredModel) -> bool:
+    """Whether zeros in the inputs might become infinity or NaN. This only decides how many samples there are."""
+    graphs = list(nested_graphs(model.skeleton.graph))
+    nodes = [node for graph in graphs for node in graph.node]
+    if not (suspects := [node for node in nodes if node.op_type in _SINGULAR and not node.domain]):
+        return False
+    makers = {name: node for node in nodes for name in node.output}
+    constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    constants |= {node.output[0]: each.t for node in nodes if node.op_type == "Constant" for each in node.attribute}
+
+    def positive(name: str) -> bool:
+        tensor = constants.get(name)
+        if tensor is None or tensor.data_location or not tensor.data_type:
+            return False
+        return bool((numpy_helper.to_array(tensor) > 0).all())
+
+    def is_safe(node: onnx.NodeProto) -> bool:
+        operand = node.input[_SINGULAR[node.op_type]]
+        if operand in constants or (node.op_type == "Pow" and positive(node.input[1])):
+            return True
+        # A norm divides by `sqrt(variance + epsilon)`.
+        root = makers.get(operand)
+        total = makers.get(root.input[0]) if root is not None and root.op_type == "Sqrt" else None
+        return total is not None and total.op_type == "Add" and any(map(positive, total.input))
+
+    return not all(map(is_safe, suspects))
