@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _NORM = "BatchNormalization"
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
+# How many times the norm's result the mean may be. The folded sums cancel it, which magnifies the weights' rounding.
+_LARGEST_OFFSET = {"float16": 16, "float32": 512, "float64": 512}
 
 
 def _has_one_to_fold(graph: Graph, device: Device) -> bool:
@@ -92,17 +94,20 @@ def _folded(
     """The new weights and bias, from the norm's constants and then the layer's. None if their type cannot hold them."""
     scale, shift, mean, variance = (each.astype(np.float64) for each in constants[:4])
     weights, *bias = constants[4:]
-    if weights.dtype not in (np.float16, np.float32, np.float64) or not weights.size:
+    if weights.dtype.name not in _LARGEST_OFFSET or not weights.size:
         return None
     old_bias = bias[0].astype(np.float64) * layer.attrs.get("beta", 1) if bias else 0
     filters, tap_axes = _by_filter(layer, weights)
     with np.errstate(all="ignore"):
         gain = scale / np.sqrt(variance + norm.attrs.get("epsilon", 1e-5))
-        new_bias = ((old_bias - mean) * gain + shift).astype(weights.dtype)
+        offset = (old_bias - mean) * gain
+        new_bias = (offset + shift).astype(weights.dtype)
         gain = gain.reshape([1 if axis in tap_axes else size for axis, size in enumerate(filters.shape)])
         # The product is taken in float64, a buffer at a time, and rounded once.
         new_filters = np.multiply(filters, gain, out=np.empty(filters.shape, weights.dtype), casting="same_kind")
     if not (np.isfinite(new_filters).all() and np.isfinite(new_bias).all()):
+        return None
+    if (np.abs(offset) > _LARGEST_OFFSET[weights.dtype.name] * (np.abs(scale) + np.abs(shift))).any():
         return None
     if np.float16 in (weights.dtype, np.dtype(target.float_type)):
         largest = np.abs(filters).max(tap_axes, keepdims=True) * np.abs(gain)

@@ -103,16 +103,28 @@ def stays(model, device=ANY, **options):
     [
         (np.float16, "float32", {"factor": 1e3, "scale": 1e3}),
         (np.float16, "float32", {"factor": 1e-3, "scale": 1e-3}),
-        (np.float16, "float32", {"mean": 1e3, "scale": 1e3}),
+        (np.float16, "float32", {"factor": 1e-2, "mean": 4, "scale": 2e4}),
         (np.float32, "float16", {"factor": 1e3, "scale": 1e3}),
-        (np.float32, "float16", {"mean": 1e3, "scale": 1e3}),
+        (np.float32, "float16", {"factor": 1e-2, "mean": 4, "scale": 2e4}),
         (np.float32, "float32", {"factor": 1e30, "scale": 1e30}),
-        (np.float32, "float32", {"mean": 1e30, "scale": 1e30}),
+        (np.float32, "float32", {"factor": 1e-2, "mean": 100, "scale": 1e37}),
     ],
 )
 def test_it_stays_where_the_type_could_not_hold_the_result(dtype, float_type, sizes):
     net = Net(dtype=dtype)
     assert stays(net.model(pair(net, **sizes)), target(float_type=float_type))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "folds"),
+    [(np.float16, 12, True), (np.float16, 200, False), (np.float32, 400, True), (np.float32, 1e5, False)],
+)
+def test_it_stays_where_the_mean_would_cancel_the_weights_precision(dtype, mean, folds):
+    net = Net(dtype=dtype)
+    y = net.Conv(net.input(1, 1, 8, 8), np.ones((1, 1, 1, 1)))
+    model = net.model(net.BatchNormalization(y, [0.7], [0.0], [float(mean)], [1.0]))
+    data = {"x": noise(model)["x"] + dtype(mean)}
+    assert (NORM not in ops(convlower.compile(model, FLAT, inputs=data).model)) == folds
 
 
 def branch(net, build):
@@ -237,12 +249,15 @@ def test_attributes_that_graphsurgeon_would_lose_are_kept(attribute, no_round_tr
 
 
 def test_weights_that_are_not_folded_are_not_copied():
-    net, large = Net(), np.ones((2000, 1000), np.float32)
-    stored = load_model(net.model(pair(net), net.MatMul(net.input(1, 2000), large)))
+    """So a model may be past protobuf's 2 GB."""
+    net = Net()
+    stored = load_model(net.model(pair(net), net.MatMul(net.input(1, 2**15), net.input(2**15, 2**15, name="large"))))
+    del stored.skeleton.graph.input[-1]
+    stored.add_initializer("large", np.broadcast_to(np.float32(1), (2**15, 2**15)))
     graph = read_graph(stored)
     tracemalloc.start()
     try:
         assert operated(graph, stored, fold_batch_norm.edit, FLAT).outcomes
-        assert tracemalloc.get_traced_memory()[1] < large.nbytes / 4
+        assert tracemalloc.get_traced_memory()[1] < 2**21
     finally:
         tracemalloc.stop()
