@@ -43,7 +43,7 @@ class Loan:
         constants = dict(self._defaults)
         for tensor in _tensors(self.graph.cleanup()):
             if isinstance(tensor, gs.Constant):
-                constants[tensor.name] = _data_of(tensor)
+                constants[tensor.name] = data_of(tensor)
                 tensor.to_variable()
                 tensor.dtype = tensor.shape = None  # It is exported as a bare name.
         model = StoredModel(gs.export_onnx(self.graph, do_type_check=False))
@@ -76,8 +76,9 @@ class _Borrowed(LazyValues):  # type: ignore[misc]
         return numpy_helper.from_array(self.data)
 
 
-def _data_of(constant: gs.Constant) -> Array:
-    held = constant._values  # Asking for `values` would copy them.
+def data_of(constant: gs.Constant) -> Array:
+    """Its values, not to be written to. Asking for `values` would copy them."""
+    held = constant._values
     if isinstance(held, _Borrowed):
         return held.data
     with G_LOGGER.suppress():

@@ -68,11 +68,12 @@ def fold_batch_norm(graph: gs.Graph, target: Target) -> None:
 def _fold(layer: gs.Node, norm: gs.Node, target: Target) -> None:
     import onnx_graphsurgeon as gs
 
+    from convlower.onnx_io.lending import data_of
+
     operands = [tensor for tensor in (*norm.inputs[1:], *layer.inputs[1:]) if not tensor.is_empty()]
     if not all(isinstance(tensor, gs.Constant) for tensor in operands):
         return
-    # Reading through a copy lets go of each layer's old weights as soon as it is folded.
-    if (folded := _folded(layer, norm, [tensor.copy().values for tensor in operands], target)) is None:
+    if (folded := _folded(layer, norm, [data_of(tensor) for tensor in operands], target)) is None:
         return
     # New constants, since other layers may share the old ones.
     weights, bias = gs.Constant(f"{layer.name}.weight", folded[0]), gs.Constant(f"{layer.name}.bias", folded[1])
