@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -36,13 +36,13 @@ def conforms(shape: Sequence[int], declared: Shape | None) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class QuantParams:
-    """The grid of an activation: `(integer - zero) * scale`."""
+    """The quantization parameters of an activation: `(integer - zero) * scale`."""
 
     scale: float
     zero: int
     dtype: DType
     domain: str = ""
-    pending: int = 0  # Numbers the grids of partial sums, whose scale calibration has yet to find.
+    pending: int = 0  # Numbers those of partial sums, whose scale calibration has yet to find.
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,15 +163,18 @@ class Graph:
 
 
 class Names:
-    """Issues names that differ from each other."""
+    """Issues names that differ from each other, and from those that are `taken`.
 
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
+    The second `x` is `x_v2`. It is not `x_1`, since Sophgo's compiler makes that name of `x` itself.
+    """
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = dict.fromkeys(taken, 1)
 
     def claim(self, wish: str) -> str:
         name = wish
         while name in self._uses:
             self._uses[wish] += 1
-            name = f"{wish}_{self._uses[wish]}"
-        self._uses[name] = 0
+            name = f"{wish}_v{self._uses[wish]}"
+        self._uses[name] = 1
         return name

@@ -1,4 +1,4 @@
-"""Reading QDQ patterns: the grids of activations, and integer weights with their scales."""
+"""Reading QDQ patterns: the quantization parameters of activations, and integer weights with their scales."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from convlower.layers.filters import Scales
 
 
 def quant_params(node: Node) -> QuantParams | None:
-    """The one grid of a QuantizeLinear or DequantizeLinear; None if it is per axis, computed or not of integers."""
+    """Those of a QuantizeLinear or DequantizeLinear; None if they are per axis, computed or not of integers."""
     scale, zero = node.input(1), node.input(2)
     dtype = (node.outputs[0] if node.op == "QuantizeLinear" else node.operands[0]).dtype
     if scale is None or scale.data is None or scale.size != 1 or dtype is None or dtype.kind not in "iu":
@@ -23,11 +23,11 @@ def quant_params(node: Node) -> QuantParams | None:
 
 
 def rounded_from(dequantize: Node) -> Value | None:
-    """The value that this DequantizeLinear and the QuantizeLinear before it round to their shared grid."""
-    if dequantize.op != "DequantizeLinear" or (grid := dequantize.outputs[0].quant) is None:
+    """The value that this DequantizeLinear and the QuantizeLinear before it round, if they share their parameters."""
+    if dequantize.op != "DequantizeLinear" or (params := dequantize.outputs[0].quant) is None:
         return None
     quantize = dequantize.operands[0].producer
-    if quantize is None or quantize.op != "QuantizeLinear" or quant_params(quantize) != grid:
+    if quantize is None or quantize.op != "QuantizeLinear" or quant_params(quantize) != params:
         return None
     return quantize.operands[0] if quantize.operands[0].dtype == dequantize.outputs[0].dtype else None
 
@@ -54,7 +54,7 @@ def stored_form(value: Value, filter_axis: int) -> tuple[Array, Scales | None]:
 
 def dequantized(node: Node) -> Array:
     """The result of a DequantizeLinear of constants."""
-    numbers, *grid = (operand.data for operand in node.operands if operand.data is not None)
+    numbers, scale, *zero = (operand.data for operand in node.operands if operand.data is not None)
     axis, block = node.attrs.get("axis", 1) % max(numbers.ndim, 1), node.attrs.get("block_size")
 
     def spread(each: Array) -> Array:
@@ -62,5 +62,5 @@ def dequantized(node: Node) -> Array:
             return np.repeat(each, block, axis).take(range(numbers.shape[axis]), axis)
         return each.reshape(-1, *[1] * (numbers.ndim - axis - 1)) if each.size > 1 else each.reshape(())
 
-    offsets = numbers.astype(np.float64) - (spread(grid[1]).astype(np.float64) if len(grid) > 1 else 0)
-    return np.asarray(offsets * spread(grid[0]), node.outputs[0].dtype)
+    offsets = numbers.astype(np.float64) - (spread(zero[0]).astype(np.float64) if zero else 0)
+    return np.asarray(offsets * spread(scale), node.outputs[0].dtype)

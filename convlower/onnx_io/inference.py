@@ -1,8 +1,9 @@
-"""Types, shapes and constant results, one node at a time, so that shape arithmetic resolves as it is read."""
+"""Types and shapes, one node at a time and with constants folded, so that shape arithmetic resolves as it is read."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -10,21 +11,15 @@ from onnx import helper, numpy_helper, shape_inference
 
 from convlower.errors import ModelError
 from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value
-from convlower.graph.ops import CONTRIB, QDQ, RANDOM
+from convlower.graph.ops import is_standard
 from convlower.layers import windows
 from convlower.layers.quantization import quant_params
 from convlower.onnx_io import limits, window_checks
-from convlower.onnx_io.runtime import RunError, Session
-from convlower.onnx_io.signatures import schema
+from convlower.onnx_io.folding import Folder, is_small
+from convlower.onnx_io.schemas import FIRST_16_BIT_QDQ, schema
 from convlower.onnx_io.stored import StoredModel
-from convlower.onnx_io.validation import FIRST_16_BIT_QDQ
 
-_NEVER_FOLDED = {*RANDOM, "Dropout", "DequantizeLinear"}
-_SHAPE_ELEMENTS = 64  # Only Split's list of sizes decides a shape and is longer than this.
-_GROWN_ELEMENTS = 1 << 24  # Folding may not grow a constant past this.
-_SIZED_BY_DATA = ("Compress", "NonZero", "Unique")  # Their results' sizes are unknown, but bounded by their operands'.
-_FOLDS_PER_WEIGHT = 8  # Beyond the fixed allowance, folding may make this many times the bytes of the stored weights.
-_SURE_OPSET = 21  # One that every supported onnxruntime loads.
+Declarations = Callable[[], Mapping[str, onnx.ValueInfoProto]]  # Gives what a graph says of its tensors.
 
 
 def read_type(proto: onnx.TypeProto) -> tuple[DType | None, Shape | None]:
@@ -45,125 +40,103 @@ def write_type(value: Value) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
+class _Inferred(NamedTuple):
+    dtype: DType | None
+    shape: Shape | None
+    other_type: onnx.TypeProto | None  # Of a sequence or an optional.
+
+
 class Inference:
     def __init__(self, model: StoredModel) -> None:
-        self._opset, self._imports = model.opset, list(model.skeleton.opset_import)
-        self._types: dict[Hashable, list[onnx.TypeProto]] = {}
-        self._results: dict[Hashable, list[Array] | None] = {}
-        self._folded_bytes = 0
-        stored = sum(data.nbytes for data in model.weights.values()) + model.skeleton.ByteSize()
-        self._fold_limit = limits.MAX_UNPACKED_BYTES + _FOLDS_PER_WEIGHT * stored
+        self._foreign_imports = [entry for entry in model.skeleton.opset_import if entry.domain not in ("", "ai.onnx")]
+        self._folder = Folder(model)
+        # A lowered graph has thousands of nodes, and few that differ.
+        self._inferred: dict[Hashable, list[_Inferred]] = {}
 
-    def describe(self, node: Node, proto: onnx.NodeProto, declared: Mapping[str, onnx.ValueInfoProto]) -> None:
+    def describe(self, node: Node, proto: onnx.NodeProto, declarations: Declarations, opset: int) -> None:
         """Fill in what can be known of the node's outputs."""
-        if node.op == "Constant" and not node.domain:
+        if not is_standard(node):
+            _take_as_declared(node, declarations())
+            return
+        if node.op == "Constant":
             _settle(node.outputs[0], _constant(node))
             return
-        if node.domain and not (node.domain == CONTRIB and node.op in QDQ):
-            for value in node.outputs:
-                if (info := declared.get(value.name)) is not None:
-                    value.declared, (value.dtype, value.shape) = info, read_type(info.type)
-                    limits.check_shape(value.name, value.shape or ())
-            return
-        window_checks.validate(node)
-        key = _signature(node, proto)
-        if key not in self._types:
-            self._types[key] = self._infer(node, proto)
-        for value, found in zip(node.outputs, self._types[key], strict=True):
-            value.dtype, value.shape = read_type(found)
-            if value.dtype is None and found.WhichOneof("value"):
-                value.declared = helper.make_value_info(value.name, found)
-            elif value.shape is None and value.name in declared:
+        self._folder.reveal_operands(node)
+        key = opset, signature_of(node, proto)
+        if (inferred := self._inferred.get(key)) is None:
+            inferred = self._inferred[key] = self._infer_and_check(node, proto, opset)
+        for value, (dtype, shape, other_type) in zip(node.outputs, inferred, strict=True):
+            value.dtype, value.shape = dtype, shape
+            if other_type is not None:
+                value.declared = helper.make_value_info(value.name, other_type)
+            elif value.shape is None and (info := declarations().get(value.name)) is not None:
                 # Declared sizes are often stale, but the rank is worth having.
-                shape = read_type(declared[value.name].type)[1]
+                shape = read_type(info.type)[1]
                 value.shape = None if shape is None else (UNKNOWN,) * len(shape)
-        window_checks.correct_shapes(node)
-        for value in node.outputs:
-            limits.check_shape(value.name, value.shape or ())
+                limits.check_shape(value.name, value.shape or ())
         if node.op == "DequantizeLinear" and not node.outputs[0].constant:
             node.outputs[0].quant = quant_params(node)
-        for value, data in zip(node.outputs, self._fold(node, proto, key) or (), strict=False):
+        for value, data in zip(node.outputs, self._folder.fold(node, proto, opset, key) or (), strict=False):
             _settle(value, data)
 
-    def _infer(self, node: Node, proto: onnx.NodeProto) -> list[onnx.TypeProto]:
-        found = schema(node.op, FIRST_16_BIT_QDQ if node.domain else self._opset)
+    def _infer_and_check(self, node: Node, proto: onnx.NodeProto, opset: int) -> list[_Inferred]:
+        window_checks.validate(node)
+        window_shape, inferred = window_checks.result_shape(node), []
+        for value, found in zip(node.outputs, self.onnx_types(node, proto, opset), strict=True):
+            dtype, shape = read_type(found)
+            is_other = dtype is None and found.WhichOneof("value")
+            inferred.append(_Inferred(dtype, window_shape or shape, found if is_other else None))
+            limits.check_shape(value.name, window_shape or shape or ())
+        return inferred
+
+    def onnx_types(self, node: Node, proto: onnx.NodeProto, opset: int) -> list[onnx.TypeProto]:
+        """What onnx itself infers for the node's outputs."""
+        found = schema(node.op, FIRST_16_BIT_QDQ if node.domain else opset)
         if found is None:
-            raise ModelError(f"node {node.name!r}: opset {self._opset} has no operator {node.op!r}")
+            raise ModelError(f"node {node.name!r}: opset {opset} has no operator {node.op!r}")
         if node.op == "GroupNormalization" and node.operands:
             return [write_type(node.operands[0])] * len(node.outputs)
         if any(value.dtype is None and value.declared is None for value in node.operands):
             return [onnx.TypeProto()] * len(node.outputs)
         types = {value.name: write_type(value) for value in node.reads()}
-        data = {
-            v.name: numpy_helper.from_array(v.data, v.name) for v in node.operands if _small(v) and v.data is not None
-        }
+        data = {v.name: v.data for v in node.operands if v.data is not None and is_small(v.data)}
+        if node.op == "Pad" and (axes := node.input(3)) is not None and axes.dtype == np.int32 and axes.name in data:
+            data[axes.name] = data[axes.name].astype(np.int64)  # The schema allows int32, which inference cannot read.
+        tensors = {name: numpy_helper.from_array(array, name) for name, array in data.items()}
+        imports = [helper.make_opsetid("", opset), *self._foreign_imports]
         try:
-            inferred = shape_inference.infer_node_outputs(found, proto, types, data, opset_imports=self._imports)
+            inferred = shape_inference.infer_node_outputs(found, proto, types, tensors, opset_imports=imports)
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
             raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {str(error).strip()}") from error
         return [inferred.get(value.name, onnx.TypeProto()) for value in node.outputs]
 
-    def _fold(self, node: Node, proto: onnx.NodeProto, key: Hashable) -> list[Array] | None:
-        operands = node.operands
-        if node.op in ("Shape", "Size") and (shape := operands[0].shape) is not None:
-            sizes = shape[node.attrs.get("start", 0) : node.attrs.get("end")]
-            return None if UNKNOWN in sizes else [np.array(sizes if node.op == "Shape" else np.prod(sizes), np.int64)]
-        if node.op in _NEVER_FOLDED or node.bodies or not operands or any(v.data is None for v in operands):
-            return None
-        if node.op == "Identity":
-            return [value.data for value in operands if value.data is not None]
-        grown = sum(value.size for value in node.outputs)
-        if grown > max(_GROWN_ELEMENTS, sum(v.size for v in operands)) or any(v.dtype is None for v in node.outputs):
-            return None
-        if node.op not in _SIZED_BY_DATA and any(v.shape is None or UNKNOWN in v.shape for v in node.outputs):
-            return None
-        if not all(map(_small, operands)):
-            return self._evaluate(node, proto)
-        if key not in self._results:
-            self._results[key] = self._evaluate(node, proto)
-        return self._results[key]
 
-    def _evaluate(self, node: Node, proto: onnx.NodeProto) -> list[Array] | None:
-        self._folded_bytes += sum(value.size * value.dtype.itemsize for value in node.outputs if value.dtype)
-        limits.refuse_over(
-            self._fold_limit, self._folded_bytes, f"by node {node.name!r} the model", "bytes of folded constants"
-        )
-        # The oldest opset with this very operator, since onnxruntime may not load the model's own.
-        found = None if node.domain else schema(node.op, self._opset)
-        own = [helper.make_opsetid("", max(found.since_version, min(self._opset, _SURE_OPSET)))] if found else None
-        model = StoredModel(
-            helper.make_model(helper.make_graph([proto], "fold", [], []), opset_imports=own or self._imports)
-        )
-        for value in dict.fromkeys(node.operands):
-            assert value.data is not None
-            model.add_initializer(value.name, value.data)
-        try:
-            results = Session(model, [value.name for value in node.outputs], threads=1).run({})
-        except RunError:
-            return None  # The node stays in the graph.
-        arrays = [results[value.name] for value in node.outputs]
-        return arrays if all(a.dtype == v.dtype for a, v in zip(arrays, node.outputs, strict=True)) else None
+def _take_as_declared(node: Node, declared: Mapping[str, onnx.ValueInfoProto]) -> None:
+    for value in node.outputs:
+        if (info := declared.get(value.name)) is not None:
+            value.declared, (value.dtype, value.shape) = info, read_type(info.type)
+            limits.check_shape(value.name, value.shape or ())
 
 
-def _small(value: Value) -> bool:
-    data = value.data
-    if data is None or data.dtype == object:
-        return False
-    return data.size <= _SHAPE_ELEMENTS or (data.ndim == 1 and data.dtype == np.int64)
-
-
-def _signature(node: Node, proto: onnx.NodeProto) -> Hashable:
+def signature_of(node: Node, proto: onnx.NodeProto) -> Hashable:
     """Equal for nodes that must have equal output types."""
-    if node.bodies or any(value.dtype is None for value in node.operands):
-        return node
     # A window's weights decide no shape, and its result is only worked out here if its input is constant too.
     by_data = not windows.is_window(node) or node.operands[0].data is not None
-
-    def contents(value: Value) -> bytes | None:
-        return value.data.tobytes() if by_data and value.data is not None and _small(value) else None
-
-    operands = tuple(value and (value.dtype, value.shape, contents(value)) for value in node.inputs)
-    return node.op, tuple(a.SerializeToString() for a in proto.attribute), operands, tuple(map(bool, proto.output))
+    parts: list[Hashable] = [node.op, node.domain, tuple([bool(value.name) for value in node.outputs])]
+    for value in node.inputs:
+        if value is None:
+            parts.append(None)
+        elif value.dtype is None:
+            return node
+        elif by_data and value.data is not None and is_small(value.data):
+            parts.append((value.dtype, value.shape, value.data.tobytes()))
+        else:
+            parts.append((value.dtype, value.shape))
+    for attribute in proto.attribute[:] if node.attrs else ():
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            return node
+        parts.append(attribute.SerializeToString())
+    return tuple(parts)
 
 
 def _settle(value: Value, data: Array) -> None:

@@ -6,10 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import ValueInfoProto
+from onnx import GraphProto, ValueInfoProto
 
 from convlower.errors import InputError
 from convlower.graph.ir import UNKNOWN, Shape, conforms
+from convlower.layers.windows import LOWERABLE
 from convlower.onnx_io.inference import read_type
 
 # What converters write for a size that they have no name for.
@@ -17,18 +18,22 @@ _PLACEHOLDER = re.compile(r"[\W_]*(-\d+|none|null|nan|n/a|unk|unknown|undefined|
 
 
 def resolve_shapes(
+    graph: GraphProto,
     inputs: Sequence[ValueInfoProto],
     defaults: Mapping[str, Shape],
     given: Mapping[str, Sequence[int]],
     pin_batch: bool,
 ) -> dict[str, Shape | None]:
     """The shape of each input. `defaults` has the shapes of default values, which must go on fitting their inputs."""
-    declared = {info.name: _declared_shape(info) for info in inputs}
+    declared = {info.name: read_type(info.type)[1] for info in inputs}
     labels = {info.name: [dim.dim_param for dim in info.type.tensor_type.shape.dim] for info in inputs}
     for name, shape in given.items():
         if name not in declared:
             raise InputError(f"--input-shape: the model has no input {name!r}; its inputs are {list(declared)}")
         _check_given(name, shape, declared[name], labels[name], defaults.get(name))
+    # Some converters write 0 for a size that is not fixed, and no convolutional network is made for empty inputs.
+    if any(0 in (shape or ()) for shape in declared.values()) and any(n.op_type in LOWERABLE for n in graph.node):
+        declared = {name: _zeros_opened(shape) for name, shape in declared.items()}
     symbols = _symbols(labels.values())
     batch_axes = {name: _batch_axis(each) for name, each in labels.items() if pin_batch and len(each) > 1}
     batch_symbols = symbols & {labels[name][axis] for name, axis in batch_axes.items()}
@@ -55,16 +60,16 @@ def resolve_shapes(
     return shapes
 
 
-def _declared_shape(info: ValueInfoProto) -> Shape | None:
-    """Some converters write 0 for a size that is not fixed."""
-    shape = read_type(info.type)[1]
+def _zeros_opened(shape: Shape | None) -> Shape | None:
     return None if shape is None else tuple(size or UNKNOWN for size in shape)
 
 
 def _check_given(
     name: str, shape: Sequence[int], declared: Shape | None, labels: Sequence[str], default: Shape | None
 ) -> None:
-    if not conforms(shape, declared):
+    if tuple(shape) == declared and UNKNOWN not in shape:
+        return
+    if not conforms(shape, _zeros_opened(declared)):
         sizes = [label or "?" if size == UNKNOWN else size for label, size in zip(labels, declared or (), strict=True)]
         raise InputError(f"--input-shape: {list(shape)} does not match {name!r}, which is {sizes}")
     if min(shape, default=1) < 1:

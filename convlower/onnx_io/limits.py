@@ -5,13 +5,14 @@ docs/limits.md lists these.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
 from onnx import AttributeProto, ModelProto, NodeProto
 
 from convlower.errors import ModelError
+from convlower.geometry import Axis, TransposedAxis
 from convlower.graph.ir import Shape
 from convlower.layers import Layer
 
@@ -38,15 +39,18 @@ def check_shape(name: str, shape: Shape) -> None:
     refuse_over(MAX_ELEMENTS, prod(max(size, 1) for size in shape), subject, "elements")
 
 
-def check_window(name: str, layer: Layer) -> None:
+def check_window(name: str, layer: Layer, sized_axes: Sequence[Axis | TransposedAxis], given_pads: Shape) -> None:
+    """Sizes, and the pads that follow from them, are judged only on the axes whose size is known."""
     subject, axes = f"node {name!r} ({layer.op})", layer.axes
+    pads = [*given_pads, *(pad for axis in sized_axes for pad in axis.pads)]
+    sides = [side for axis in sized_axes for side in (axis.size, axis.out)]
     refuse_over(MAX_WINDOW, prod(layer.kernel), subject, "taps in its kernel")
     refuse_over(MAX_WINDOW, prod(axis.stride for axis in axes), subject, "as the product of its strides")
     refuse_over(MAX_WINDOW, max(max(axis.span, axis.dilation) for axis in axes), subject, "as a dilated kernel's side")
-    refuse_over(MAX_WINDOW, max(pad for axis in axes for pad in axis.pads), subject, "as a pad")
+    refuse_over(MAX_WINDOW, max(pads, default=0), subject, "as a pad")
     refuse_over(MAX_CHANNELS, max(layer.in_channels, layer.out_channels), subject, "channels")
     refuse_over(MAX_CHANNELS, layer.batch, subject, "samples in its batch")
-    refuse_over(MAX_MAP_SIDE, max(max(axis.size, axis.out) for axis in axes), subject, "positions along one axis")
+    refuse_over(MAX_MAP_SIDE, max(sides, default=0), subject, "positions along one axis")
 
 
 class _Extent(NamedTuple):
@@ -66,7 +70,8 @@ def check_structure(model: ModelProto) -> None:
         if key not in measured:
             body = measure(function.node, level)
             measured[key] = body._replace(inlined_bytes=body.inlined_bytes + function.ByteSize())
-        passed = max((each.ByteSize() for each in node.attribute), default=0)  # Any node of the body may take a copy.
+        # Any node of the body may take a copy of an attribute.
+        passed = max((each.ByteSize() for each in (*node.attribute, *function.attribute_proto)), default=0)
         return measured[key]._replace(inlined_bytes=measured[key].inlined_bytes + passed * measured[key].nodes)
 
     def measure(nodes: Iterable[NodeProto], level: int) -> _Extent:

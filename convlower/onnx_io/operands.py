@@ -9,7 +9,7 @@ import numpy as np
 
 from convlower.errors import ModelError
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value
-from convlower.graph.ops import CONTRIB, QDQ, REDUCTIONS, SOFTMAXES
+from convlower.graph.ops import QDQ, REDUCTIONS, SOFTMAXES, is_standard
 
 Check = Callable[[Node, Shape], str | None]
 _CHECKS: dict[str, list[Check]] = {}
@@ -17,14 +17,12 @@ _CHECKS: dict[str, list[Check]] = {}
 
 def validate(node: Node) -> None:
     """Call it once the node is in the working spelling, and its outputs have their shapes."""
-    shape = node.operands[0].shape if node.operands else None
-    if (
-        shape is None
-        or node.outputs[0].dtype is None
-        or (node.domain and (node.domain != CONTRIB or node.op not in QDQ))
-    ):
+    if node.op not in _CHECKS or not is_standard(node):
         return
-    for check in _CHECKS.get(node.op, ()):
+    shape = node.operands[0].shape if node.operands else None
+    if shape is None or node.outputs[0].dtype is None:
+        return
+    for check in _CHECKS[node.op]:
         if fault := check(node, shape):
             raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {fault}")
 
@@ -104,7 +102,7 @@ def _broadcast(node: Node, shape: Shape) -> str | None:
 
 
 @_of(*QDQ)
-def _grid(node: Node, shape: Shape) -> str | None:
+def _quantization_parameters(node: Node, shape: Shape) -> str | None:
     (scale, *zero), axis = node.operands[1:], node.attrs.get("axis", 1)
     if scale.shape is None or UNKNOWN in scale.shape:
         return None

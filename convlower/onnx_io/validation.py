@@ -15,9 +15,8 @@ from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, defs,
 from convlower.errors import ModelError
 from convlower.graph.ops import CONTRIB, QDQ
 from convlower.onnx_io import limits
-from convlower.onnx_io.signatures import schema
+from convlower.onnx_io.schemas import FIRST_16_BIT_QDQ, domain_of, schema
 
-FIRST_16_BIT_QDQ = 21
 _Options = defs.OpSchema.FormalParameterOption
 
 
@@ -47,13 +46,17 @@ def check_model(model: ModelProto, opset: int) -> None:
     limits.check_structure(model)
     sparse = list(model.graph.sparse_initializer)
     for node in _nodes(model):
-        if fault := _fault(node, opset):
-            raise ModelError(f"node {node.name or ', '.join(node.output)!r} ({node.op_type}) is not valid: {fault}")
+        check_node(node, opset)
         for each in node.attribute:
             if each.type in (AttributeProto.GRAPH, AttributeProto.SPARSE_TENSOR):
                 sparse += each.g.sparse_initializer or [each.sparse_tensor]
     dense = sum(map(_dense_bytes, sparse))
     limits.refuse_over(limits.MAX_UNPACKED_BYTES, dense, "the model", "bytes of sparse tensors, once dense")
+
+
+def check_node(node: NodeProto, opset: int) -> None:
+    if fault := _fault(node, opset):
+        raise ModelError(f"node {node.name or ', '.join(node.output)!r} ({node.op_type}) is not valid: {fault}")
 
 
 def _dense_bytes(sparse: SparseTensorProto) -> int:
@@ -103,18 +106,19 @@ def _fault(node: NodeProto, opset: int) -> str | None:
         return f"its attribute {odd[0]!r} has no value"
     if node.domain == CONTRIB and node.op_type in QDQ:
         opset = FIRST_16_BIT_QDQ
-    elif node.domain not in ("", "ai.onnx"):
+    elif domain_of(node, opset):
         return None
     if (signature := _signature(node.op_type, opset)) is None:
         return f"opset {opset} has no operator {node.op_type!r}"
     for side, (least, most) in signature.counts.items():
         if not least <= (count := len(getattr(node, side))) <= most:
-            return f"it has {count} {side}s, and takes at {f'least {least}' if count < least else f'most {most}'}"
+            bound = f"at least {least}" if count < least else f"at most {most}"
+            return f"it has {count} {side}s, and takes {bound}"
     for position, name in enumerate(node.input):
-        if (
-            not name
-            and (formal := signature.inputs[min(position, len(signature.inputs) - 1)]).option == _Options.Single
-        ):
+        if name:
+            continue
+        formal = signature.inputs[min(position, len(signature.inputs) - 1)]
+        if formal.option == _Options.Single:
             return f"its input {formal.name} is missing"
     for each in node.attribute:
         if (wanted := signature.attributes.get(each.name)) is None and not each.name.startswith("__"):

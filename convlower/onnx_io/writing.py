@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,11 +11,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convlower.graph.ir import UNKNOWN, Graph, Names, Node, Value
+from convlower.graph.ops import CONTRIB
+from convlower.onnx_io.declarations import Declarer
 from convlower.onnx_io.inference import write_type
+from convlower.onnx_io.schemas import RUNTIME_NORMS
 from convlower.onnx_io.signatures import spell
-from convlower.onnx_io.stored import StoredModel, copy_fields
+from convlower.onnx_io.stored import StoredModel, copy_fields, nested_graphs
 
 _GRAPH_CONTENTS = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
+_NUMBERED = re.compile(r"(.*)_(\d+)", re.DOTALL)
 
 
 def write_graph(graph: Graph, template: StoredModel, opset: int) -> StoredModel:
@@ -28,22 +33,40 @@ def write_graph(graph: Graph, template: StoredModel, opset: int) -> StoredModel:
     skeleton.opset_import.extend(entry for entry in template.skeleton.opset_import if entry.domain in domains)
     # Vendors' tools refuse IR versions newer than their opsets need.
     skeleton.ir_version = max(helper.find_min_ir_version_for(skeleton.opset_import[:1], ignore_unknown=True), 4)
-    _Writer(model, graph, opset).graph(graph, skeleton.graph)
+    _Writer(model, graph, template, opset).graph(graph, skeleton.graph)
     return model
 
 
+def _tensor_names(model: StoredModel) -> set[str]:
+    graphs = list(nested_graphs(model.skeleton.graph))
+    names = {each.name for graph in graphs for each in (*graph.input, *graph.initializer)}
+    names.update(each.values.name for graph in graphs for each in graph.sparse_initializer)
+    return names | {name for graph in graphs for node in graph.node for name in node.output}
+
+
+def write_attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, onnx.AttributeProto):
+        return value
+    if isinstance(value, tuple) and isinstance(value[0], int):
+        return onnx.AttributeProto(name=name, type=onnx.AttributeProto.INTS, ints=value)
+    return helper.make_attribute(name, numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value)
+
+
 class _Writer:
-    def __init__(self, model: StoredModel, graph: Graph, opset: int) -> None:
-        self._model, self._opset = model, opset
+    def __init__(self, model: StoredModel, graph: Graph, template: StoredModel, opset: int) -> None:
+        self._model, self._opset, self._declarer = model, opset, Declarer(model, opset)
+        self._source_names = _tensor_names(template)
+        self._numbered = {match[1] for name in self._source_names if (match := _NUMBERED.fullmatch(name))}
         self._tensor_names, self._node_names = Names(), Names()
         self._named: set[Value] = set()
         self._stored: set[Value] = set()
         self._operands: dict[Hashable, Value] = {}
         # What came from the source has first call on its names.
-        kept = [node for node in graph.walk() if not node.rule]
+        nodes = list(graph.walk())
+        kept = [node for node in nodes if not node.rule]
         for value in (*graph.inputs, *graph.outputs, *(v for node in kept for v in (*node.outputs, *node.operands))):
             self._name(value)
-        for node in (*kept, *(node for node in graph.walk() if node.rule)):
+        for node in (*kept, *(node for node in nodes if node.rule)):
             node.name = self._node_names.claim(node.name)
 
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
@@ -52,11 +75,16 @@ class _Writer:
         for value in graph.inputs:
             if value.default is not None:
                 self._model.add_initializer(value.name, value.default)
+        outputs = set(graph.outputs)
         for node in graph.nodes:
             self._node(node, proto.node.add())
-            if node.domain:
-                described = (value for value in node.outputs if value.declared and value not in graph.outputs)
-                proto.value_info.extend(map(self._info, described))
+            for value in node.outputs:
+                if not value.name or value in outputs:
+                    continue
+                if node.domain and value.declared is not None:
+                    proto.value_info.append(self._info(value))
+                elif (declared := self._declarer.type_of(value)) is not None:
+                    proto.value_info.add(name=value.name, type=declared)
         proto.output.extend(map(self._info, graph.outputs))
 
     def _node(self, node: Node, proto: onnx.NodeProto) -> None:
@@ -66,23 +94,22 @@ class _Writer:
             if node.source.doc_string:
                 proto.doc_string = node.source.doc_string
         proto.op_type, proto.name = node.op, node.name
-        if node.domain:
+        if node.domain and (node.domain != CONTRIB or node.op not in RUNTIME_NORMS):
             proto.domain = node.domain
-        own = set(node.inputs)
-        proto.input.extend("" if v is None else self._use(v if v in own else self._shared(v)) for v in inputs)
+        if inputs != node.inputs:
+            inputs = [each if each is None or each in node.inputs else self._shared(each) for each in inputs]
+        proto.input.extend(["" if value is None else self._use(value) for value in inputs])
         proto.output.extend(map(self._name, node.outputs))
+        self._declarer.enter_bodies(node)
         proto.attribute.extend(self._attribute(name, attrs[name]) for name in sorted(attrs))
+        self._declarer.note(node, inputs, proto)
 
     def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
-        if isinstance(value, onnx.AttributeProto):
-            return value
-        if isinstance(value, Graph):
-            attribute = onnx.AttributeProto(name=name, type=onnx.AttributeProto.GRAPH)
-            self.graph(value, attribute.g)
-            return attribute
-        if isinstance(value, tuple) and isinstance(value[0], int):
-            return onnx.AttributeProto(name=name, type=onnx.AttributeProto.INTS, ints=value)
-        return helper.make_attribute(name, numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value)
+        if not isinstance(value, Graph):
+            return write_attribute(name, value)
+        attribute = onnx.AttributeProto(name=name, type=onnx.AttributeProto.GRAPH)
+        self.graph(value, attribute.g)
+        return attribute
 
     def _shared(self, operand: Value) -> Value:
         """One constant for all the attributes that became equal inputs."""
@@ -92,8 +119,15 @@ class _Writer:
     def _name(self, value: Value) -> str:
         if value.name and value not in self._named:
             self._named.add(value)
-            value.name = self._tensor_names.claim(value.name)
+            is_new_constant = value.data is not None and value.name not in self._source_names
+            value.name = self._tensor_names.claim(self._unnumbered(value.name) if is_new_constant else value.name)
         return value.name
+
+    def _unnumbered(self, name: str) -> str:
+        """Sophgo's compiler makes `x_1` of a constant `x`, and aborts if that exists. Ours never make such a pair."""
+        if match := _NUMBERED.fullmatch(name):
+            return f"{match[1]}_n{match[2]}"
+        return f"{name}_const" if name in self._numbered else name
 
     def _use(self, value: Value) -> str:
         name = self._name(value)

@@ -10,6 +10,8 @@ from support.net import Net
 from support.targets import FLAT, NPU, TINY, target
 
 import convlower
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 from convlower.report import wording
 
 
@@ -198,3 +200,33 @@ def test_the_saved_file_is_the_model_to_the_byte(filters, tmp_path):
     result = convlower.compile(model, FLAT, conv3d="slices")
     result.save(tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").read_bytes() == result.model.SerializeToString()
+
+
+@pytest.mark.parametrize("sides", [(-4, 2), (3, -5)])
+def test_a_crop_that_goes_past_the_data(sides):
+    net = Net(18)
+    model = net.model(net.Pad(net.input(1, 2, 3, 4, 4), list(sides), 7.0, [2]))
+    want = {model.graph.output[0].name: np.full((1, 2, 1, 4, 4), 7)}
+    lowered(model, FLAT, want=want, verify=False)
+
+
+def test_pad_axes_of_int32():
+    net = Net(18)
+    net.Pad(net.input(2, 4), [1, 0], "", np.int32([-1]), mode="edge")
+    graph = helper.make_graph(net.nodes, "net", net.inputs, [onnx.ValueInfoProto(name="pad0_out")], net.constants)
+    (pad,) = read_graph(load_model(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]))).nodes
+    assert (pad.attrs["pads"], pad.outputs[0].shape) == ((0, 1, 0, 0), (2, 5))
+
+
+def test_a_size_of_zero_is_open_only_in_a_convolutional_network():
+    net = Net()
+    empty = net.model(net.Reshape(net.input(0, 3, 4), [3, 4, 0], allowzero=1))
+    assert convlower.compile(empty, NPU, verify=False).model.graph.input == empty.graph.input
+    assert convlower.compile(clip_model(0, 2, 4, 6, 6), FLAT).report.io[0].shape == (1, 2, 24, 6)
+
+
+@pytest.mark.parametrize("taps, stride", [(400, 160), (3, 1000), (3, 60_000)])
+def test_a_symbolic_size_is_not_judged(taps, stride):
+    net = Net()
+    model = net.model(net.ConvTranspose(net.input(1, 1, "length"), net.weights(1, 1, taps), strides=[stride]))
+    assert read_graph(load_model(model)).outputs[0].shape == (1, 1, -1)

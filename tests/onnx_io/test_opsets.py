@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, defs, parser
 from support.harness import lowered, noise, ops
 from support.net import Net
 from support.targets import target
 
 import convlower
+from convlower.onnx_io import opsets
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 
 ints = np.array
 NEWER = {
@@ -77,3 +81,104 @@ def test_an_operator_that_cannot_go_down_is_named():
         convlower.compile(model, target(opset=[13]))
     result = convlower.compile(model, target(opset=[13]), allow_violations=True)
     assert (result.report.opset, result.report.violations[0].limit) == (17, "opset")
+
+
+def half(net, x):
+    return net.Cast(x, to=TensorProto.FLOAT16)
+
+
+def resized(mode):
+    return lambda net, x: net.Resize(x, np.zeros(0), [1, 1, 2, 2.0], coordinate_transformation_mode=mode)
+
+
+def pooled(pad):
+    return lambda net, x: net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], pads=[pad] * 4, ceil_mode=1)
+
+
+def attention(keys_masked):
+    return lambda net, x: net.Attention(x, x, x, np.zeros((5, keys_masked)))
+
+
+def roi_align(**attrs):
+    return lambda net, x: net.RoiAlign(x, np.ones((1, 4)), [0], **attrs)
+
+
+def scattered(reduction):
+    return lambda net, x: net.ScatterND(x, [[0]], x, reduction=reduction)
+
+
+def statistics(net, x):
+    return net.BatchNormalization(x, *[np.ones(4)] * 4, outputs=5)[0]
+
+
+def unsigned(net, x):
+    return net.Cast(x, to=TensorProto.UINT8)
+
+
+@pytest.mark.parametrize(
+    "build, source, opset, reason",
+    [
+        (resized("half_pixel_symmetric"), 19, 18, "no `coordinate_transformation_mode` of 'half_pixel_symmetric'"),
+        (resized("tf_half_pixel_for_nn"), 11, 13, "no `coordinate_transformation_mode` of 'tf_half_pixel_for_nn'"),
+        (resized("asymmetric"), 19, 11, None),
+        (lambda net, x: net.Pad(x, [1] * 8, mode="wrap"), 19, 18, "no `mode` of 'wrap'"),
+        (scattered("max"), 18, 16, "no `reduction` of 'max'"),
+        (scattered("add"), 18, 16, None),
+        (scattered("add"), 18, 13, "no `reduction`"),
+        (scattered("none"), 18, 11, None),
+        (lambda net, x: net.Cast(x, to=TensorProto.BFLOAT16), 13, 12, "gives no bfloat16"),
+        (lambda net, x: net.Cast(x, to=TensorProto.FLOAT8E4M3FNUZ), 19, 24, "means something else"),
+        (lambda net, x: net.Cast(x, to=TensorProto.FLOAT8E4M3FN), 19, 24, None),
+        (lambda net, x: net.Pow(x, half(net, x)), 13, 11, "cannot mix float32 and float16"),
+        (lambda net, x: net.BatchNormalization(x, *[np.ones(4)] * 2, *[np.ones(4, "e")] * 2), 15, 13, "cannot mix"),
+        (lambda net, x: net.Identity(net.SplitToSequence(x)), 16, 13, "takes no seq(tensor(float))"),
+        (lambda net, x: net.OptionalHasElement(), 18, 15, "needs its operand input"),
+        (lambda net, x: net.Unsqueeze(x, net.input(1, dtype=np.int64)), 13, 11, "needs a constant `axes`"),
+        (lambda net, x: net.Squeeze(x, np.zeros(0, np.int64)), 13, 11, "means something else"),
+        (lambda net, x: net.ReduceSum(x, [1], noop_with_empty_axes=1), 13, 11, None),
+        (statistics, 13, 14, "means something else"),
+        (lambda net, x: net.Mod(x, x), 28, 13, "means something else"),
+        (lambda net, x: net.Mod(x, x, fmod=1), 28, 13, None),
+        (lambda net, x: net.BitShift(unsigned(net, x), np.uint8(8), direction="LEFT"), 28, 13, "means something"),
+        (lambda net, x: net.BitShift(unsigned(net, x), np.uint8(7), direction="LEFT"), 28, 13, None),
+        (lambda net, x: net.Gemm(x, np.ones((6, 2))), 29, 13, "means something else"),
+        (lambda net, x: net.HammingWindow(net.input(dtype=np.int64)), 17, 29, "means something else"),
+        (lambda net, x: net.DFT(net.Reshape(x, [1, 60, 2])), 17, 20, "means something else"),
+        (lambda net, x: net.GridSample(x, np.ones((1, 2, 2, 2))), 20, 16, None),
+        (lambda net, x: net.GridSample(x, np.ones((1, 2, 2, 2)), mode="cubic"), 20, 16, "means something else"),
+        (pooled(1), 22, 19, "means something else"),
+        (pooled(1), 19, 22, None),
+        (pooled(0), 22, 19, None),
+        (attention(3), 24, 23, "means something else"),
+        (attention(5), 24, 23, None),
+        (roi_align(), 16, 13, "means something else"),
+        (roi_align(coordinate_transformation_mode="output_half_pixel"), 16, 13, None),
+    ],
+)
+def test_what_is_not_known_to_be_the_same_is_refused(build, source, opset, reason):
+    if max(source, opset) > defs.onnx_opset_version():
+        pytest.skip("the installed onnx lacks this opset")
+    net = Net(source)
+    node = read_graph(load_model(net.model(build(net, net.input(1, 4, 5, 6))))).nodes[-1]
+    found = opsets.obstacle(node, source, opset)
+    assert found is None if reason is None else reason in found
+
+
+def test_an_old_roi_align_keeps_its_alignment():
+    moved(roi_align(output_height=2), 13, 17, 1, 4, 5, 6)
+
+
+def test_an_unreviewed_version_must_have_the_text_of_the_one_before(monkeypatch):
+    monkeypatch.setattr(opsets, "REVIEWED_OPSET", 12)
+    assert list(opsets._conditions("Clip", 12, 13))
+    assert not list(opsets._conditions("Conv", 11, 22))
+
+
+def test_a_valid_model_that_is_too_old_is_refused_and_an_invalid_one_is_bad_input():
+    text = """<ir_version: 3, opset_import: ["" : 8]> net (float[1,2] start, float[1,3,2] x) => (float[1,2] y) {
+        y = Scan <num_scan_inputs = 1, body = step (float[2] a, float[2] b) => (float[2] c) { c = Add(a, b) }>
+            ("", start, x) }"""
+    with pytest.raises(convlower.NotLegalError, match="opset 8 is too old"):
+        convlower.compile(parser.parse_model(text), target())
+    with pytest.raises(convlower.InputError, match="'absent', which nothing defines"):
+        convlower.compile(parser.parse_model(text.replace("(a, b)", "(a, absent)")), target())

@@ -10,7 +10,8 @@ from support.targets import BATCHED, FLAT, NPU
 
 import convlower
 from convlower.errors import NotLegalError
-from convlower.onnx_io.qlinear import as_qdq
+from convlower.graph.ops import CONTRIB
+from convlower.onnx_io.standard_form import standardised
 from convlower.onnx_io.stored import load_model
 
 
@@ -54,8 +55,8 @@ def integer_conv(op, kernel):
     x, weights = net.input(1, 2, 9, 9, dtype=np.uint8), net.weights(4, 2, kernel, kernel).astype(np.int8)
     if op == "ConvInteger":
         return net.model(net.ConvInteger(x, weights))
-    grids = [(np.float32(0.02), np.uint8(120)), (np.float32(0.1), np.int8(0)), (np.float32(0.173), np.uint8(128))]
-    return net.model(net.QLinearConv(x, *grids[0], weights, *grids[1], *grids[2]))
+    parameters = [(np.float32(0.02), np.uint8(120)), (np.float32(0.1), np.int8(0)), (np.float32(0.173), np.uint8(128))]
+    return net.model(net.QLinearConv(x, *parameters[0], weights, *parameters[1], *parameters[2]))
 
 
 @pytest.mark.parametrize(
@@ -91,29 +92,100 @@ def test_integer_inputs_and_outputs_stay_integers():
 
 @pytest.mark.parametrize("fill", [[], [np.uint8(7)]])
 def test_a_pad_on_integers_keeps_its_fill(fill):
-    net, grid = Net(), (np.float32(0.05), np.uint8(100))
+    net, parameters = Net(), (np.float32(0.05), np.uint8(100))
     weights = net.weights(2, 2, 1, 1).astype(np.int8), np.float32(0.31), np.int8(0)
-    y = net.QLinearConv(net.QuantizeLinear(net.input(1, 2, 4, 4), *grid), *grid, *weights, *grid)
+    y = net.QLinearConv(net.QuantizeLinear(net.input(1, 2, 4, 4), *parameters), *parameters, *weights, *parameters)
     model = net.model(net.Pad(y, [0, 0, 1, 0, 0, 0, 0, 2], *fill))
-    converted = as_qdq(load_model(model)).to_proto()
+    converted = standardised(load_model(model)).to_proto()
     np.testing.assert_equal(run(converted, noise(model)), run(model, noise(model)))
     assert_runs_in_integers(lowered(model, NPU, tolerance=0).model)
 
 
 def test_the_largest_products_verify_on_any_processor():
-    net, grid = Net(), (np.float32(1), np.uint8(0))
+    net, parameters = Net(), (np.float32(1), np.uint8(0))
     x, weights = net.input(1, 32, 8, 8, dtype=np.uint8), np.full((16, 32, 5, 5), 127, np.int8)
-    model = net.model(net.QLinearConv(x, *grid, weights, np.float32(1), np.int8(0), np.float32(127 * 2040), grid[1]))
+    model = net.model(
+        net.QLinearConv(x, *parameters, weights, np.float32(1), np.int8(0), np.float32(127 * 2040), parameters[1])
+    )
     want = {model.graph.output[0].name: np.full((1, 16, 4, 4), 100)}
     lowered(model, NPU, {"x": np.full((1, 32, 8, 8), 255, np.uint8)}, want, tolerance=0)
 
 
 def test_other_models_are_left_alone():
     model = load_model(network(2))
-    assert as_qdq(model) is model
+    assert standardised(model) is model
 
 
 def test_conv_integer_is_named_when_it_breaks_a_limit():
     with pytest.raises(NotLegalError, match="ConvInteger is not a format that can be rewritten"):
         convlower.compile(integer_conv("ConvInteger", 5), NPU)
     assert ops(convlower.compile(integer_conv("ConvInteger", 3), NPU).model) == {"ConvInteger": 1}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_an_average_with_ceil_mode_divides_as_onnxruntime_does(seed):
+    net, parameters = Net(seed=seed), (np.float32(0.5), np.uint8(100))
+    kernel, strides, sizes = (net.rng.integers(low, high, 2).tolist() for low, high in [(1, 5), (1, 4), (5, 9)])
+    pads = [int(net.rng.integers(taps)) for taps in kernel * 2]
+    x = net.input(1, 2, *(sizes if seed % 2 else "hw"), dtype=np.uint8)
+    attrs = {
+        "kernel_shape": kernel,
+        "strides": strides,
+        "pads": pads,
+        "ceil_mode": 1,
+        "count_include_pad": seed % 5 > 0,
+    }
+    model = with_contrib(net, net.QLinearAveragePool(x, *parameters, *parameters, domain=CONTRIB, **attrs))
+    assert_same_integers(model, {"x": net.rng.integers(256, size=(1, 2, *sizes), dtype=np.uint8)})
+
+
+def with_contrib(net, y):
+    graph = onnx.helper.make_graph(net.nodes, "net", net.inputs, [onnx.ValueInfoProto(name=y)], net.constants)
+    imports = [onnx.helper.make_opsetid("", net.opset), onnx.helper.make_opsetid(CONTRIB, 1)]
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=8)
+
+
+def assert_same_integers(model, feed):
+    standard = standardised(load_model(model)).to_proto()
+    assert not any(node.domain for node in standard.graph.node)
+    (got,), (want,) = run(standard, feed).values(), run(model, feed).values()
+    np.testing.assert_allclose(got.astype(int), want.astype(int), atol=1, strict=True)  # Ties may round either way.
+
+
+@pytest.mark.parametrize("own, opset", [(11, 17), (13, 12)])
+def test_a_softmax_keeps_the_meaning_of_the_opset_that_it_names(own, opset):
+    net = Net(opset)
+    parameters = np.float32(0.02), np.uint8(0), np.float32(1 / 256), np.uint8(0)
+    y = net.QLinearSoftmax(net.input(2, 3, 4, dtype=np.uint8), *parameters, axis=1, opset=own, domain=CONTRIB)
+    assert_same_integers(with_contrib(net, y), {"x": net.rng.integers(256, size=(2, 3, 4), dtype=np.uint8)})
+
+
+def test_where_on_integers():
+    net, coarse, fine = Net(), (np.float32(0.5), np.uint8(100)), (np.float32(0.2), np.uint8(7))
+    x = net.input(4, dtype=np.uint8)
+    y = net.QLinearWhere([True, False] * 2, x, *coarse, x, *fine, *coarse, domain=CONTRIB)
+    assert_same_integers(with_contrib(net, y), {"x": np.uint8([3, 90, 200, 255])})
+
+
+def test_a_tensor_that_two_layers_read_is_dequantized_once():
+    net, parameters = Net(), (np.float32(0.5), np.uint8(100))
+    x = net.input(4, dtype=np.uint8), *map(net.constant, parameters)
+    y = net.QLinearSigmoid(*x, *x[1:], domain=CONTRIB)
+    model = with_contrib(net, net.QLinearAdd(*x, y, *x[1:], *x[1:], domain=CONTRIB))
+    assert ops(standardised(load_model(model)).to_proto())["DequantizeLinear"] == 2
+
+
+QUANTIZED_OPERANDS = {
+    "Pad": lambda net, x: net.Pad(x, [0, 0, 1, 1, 1] * 2, net.DequantizeLinear(np.int8(5), 0.5, np.int8(2))),
+    "rounded fill": lambda net, x: net.Pad(x, [0, 0, 1, 1, 1] * 2, net.rounded(-1.13, 0.25)),
+    "cast fill": lambda net, x: net.Pad(x, [0, 0, 1, 1, 1] * 2, net.Squeeze(net.rounded([1.1], 0.25))),
+    "Clip": lambda net, x: net.Clip(x, net.rounded(-0.3, 0.25), net.rounded(0.6, 0.25)),
+    "Resize": lambda net, x: net.Resize(x, "", net.rounded([1.0, 1, 1, 2, 2], 0.5)),
+}
+
+
+@pytest.mark.parametrize("case", QUANTIZED_OPERANDS)
+def test_constant_operands_behind_dequantize(case):
+    net = Net()
+    y = QUANTIZED_OPERANDS[case](net, net.rounded(net.input(1, 2, 3, 4, 4), 0.05))
+    lowered(net.model(net.rounded(y, 0.05)), FLAT)

@@ -1,0 +1,255 @@
+"""From a graph's protobuf to working nodes, one at a time."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Container, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
+
+from convlower.errors import Decline, ModelError
+from convlower.graph.ir import Counterpart, Graph, Names, Node, Shape, Value
+from convlower.graph.ops import CONTRIB
+from convlower.onnx_io import fused, limits, operands, qoperators, signatures, validation
+from convlower.onnx_io.defaults import frozen_among, stored_shapes
+from convlower.onnx_io.inference import Declarations, Inference, densify, read_type
+from convlower.onnx_io.input_shapes import resolve_shapes
+from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
+from convlower.onnx_io.ordering import in_order
+from convlower.onnx_io.replacement import Context, Replacement, Rule, name_of
+from convlower.onnx_io.schemas import domain_of
+from convlower.onnx_io.stored import StoredModel, nested_graphs
+
+Scope = ChainMap[str, Value]
+InputShapes = Mapping[str, Sequence[int]]
+FIRST_UNBATCHED_SCAN = 9
+
+
+class Reader:
+    """Reads a model whose local functions have been inlined."""
+
+    def __init__(self, model: StoredModel) -> None:
+        self._model, self._opset = model, model.opset
+        self._inference, self._node_names = Inference(model), Names()
+
+    def read(self, input_shapes: InputShapes, pin_batch: bool) -> Graph:
+        proto, frozen, stored = self._model.skeleton.graph, set(frozen_among(self._model)), stored_shapes(self._model)
+        inputs = [info for info in proto.input if info.name not in frozen]
+        for info in inputs:
+            is_tensor = info.type.WhichOneof("value") in (None, "tensor_type")
+            if is_tensor and not info.type.tensor_type.elem_type and info.name not in stored:
+                raise ModelError(f"input {info.name!r} has no type")
+        defaults = {info.name: tuple(stored[info.name]) for info in inputs if info.name in stored}
+        shapes = resolve_shapes(proto, inputs, defaults, input_shapes, pin_batch)
+        return self._graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input], defaults.keys())
+
+    def _graph(
+        self, proto: GraphProto, outer: Scope, shapes: Sequence[Shape | None], overridable: Container[str] = ()
+    ) -> Graph:
+        scope = outer.new_child(self._initializers(proto))
+        inputs = []
+        for position, info in enumerate(proto.input):
+            stored = scope.maps[0].get(info.name)
+            if stored is None or (info.name in overridable and stored.data is not None):
+                scope[info.name] = _input(info, shapes[position] if position < len(shapes) else None, stored)
+                inputs.append(scope[info.name])
+        # Few nodes need a declaration, and a lowered model has one for every tensor.
+        declarations = cache(lambda: {info.name: info for info in (*proto.value_info, *proto.output)})
+        nodes = self._contents(proto, scope, declarations)
+        outputs = [_find(info.name, scope, None) for info in proto.output]
+        for value, info in zip(outputs, proto.output, strict=True):
+            if value.producer or value.declared is None:
+                value.declared = info
+        return Graph(nodes, inputs, outputs, proto.name or "graph")
+
+    def _initializers(self, proto: GraphProto) -> dict[str, Value]:
+        values = {}
+        for tensor in proto.initializer:
+            held = self._model.weights.get(tensor.name) if tensor.data_location else None
+            values[tensor.name] = Value.of(tensor.name, numpy_helper.to_array(tensor) if held is None else held)
+        for sparse in proto.sparse_initializer:
+            values[sparse.values.name] = Value.of(sparse.values.name, densify(sparse))
+        return values
+
+    def _contents(self, proto: GraphProto, scope: Scope, declarations: Declarations) -> list[Node]:
+        return [node for each in in_order(proto.node) for node in self._nodes(each, scope, declarations)]
+
+    def _nodes(self, proto: NodeProto, scope: Scope, declarations: Declarations) -> list[Node]:
+        """The node; or, for an If whose condition is known, as in PyTorch's `squeeze`, the branch that it takes."""
+        if proto.op_type != "If" or (body := _branch_taken(proto, scope)) is None:
+            return [self._node(proto, scope, declarations, self._opset_of(proto))]
+        branch = self._graph(body, scope, [])
+        nodes = list(branch.nodes)
+        for result, name in zip(branch.outputs, proto.output, strict=True):
+            identity = helper.make_node("Identity", [result.name], [name])
+            nodes.append(
+                self._node(identity, ChainMap(scope.maps[0], {result.name: result}), declarations, self._opset)
+            )
+        for value in (value for node in branch.nodes for value in node.outputs if value.name):
+            value.name, value.declared, value.counterpart = f"{proto.output[0]}/{value.name}", None, None
+        return nodes
+
+    def _node(self, proto: NodeProto, scope: Scope, declarations: Declarations, opset: int) -> Node:
+        name, domain = self._node_names.claim(name_of(proto)), domain_of(proto, opset)
+        outputs = [Value(each) for each in proto.output[:]]
+        node = Node(proto.op_type, _operands(proto, scope), outputs, {}, name, domain, name, source=proto)
+        for attribute in proto.attribute[:]:
+            if attribute.type == AttributeProto.GRAPH:
+                node.attrs[attribute.name] = self._graph(attribute.g, scope, _body_shapes(node, proto, opset))
+            else:
+                node.attrs[attribute.name] = _attribute(attribute, standard=not domain)
+        self._inference.describe(node, proto, declarations, opset)
+        if domain == CONTRIB:
+            self._describe_by_definition(node, proto, scope)
+        node.inputs = [value and _original(value) for value in node.inputs]
+        signatures.normalise(node, opset)
+        operands.validate(node)
+        own = scope.maps[0]
+        for value in node.outputs:
+            value.counterpart = Counterpart(value.name)
+            if value.name and own.setdefault(value.name, value) is not value:
+                raise ModelError(f"tensor {value.name!r} is defined twice, the second time by node {name!r}")
+        return node
+
+    def _describe_by_definition(self, node: Node, proto: NodeProto, scope: Scope) -> None:
+        """onnx infers nothing for onnxruntime's operators, but it does for the nodes that they stand for."""
+        if (definition := self._replacement(proto, scope, (fused.unfuse, qoperators.computed_in_float))) is None:
+            return
+        scratch, node_names, self._node_names = scope.new_child(), self._node_names, Names()
+        for each in definition:
+            self._node(each, scratch, dict, self._opset_of(each))
+        self._node_names = node_names
+        for value in node.outputs:
+            if value.name and (twin := scratch[value.name]).dtype is not None:
+                value.dtype, value.shape = twin.dtype, twin.shape
+
+    def _replacement(self, proto: NodeProto, scope: Scope, rules: Sequence[Rule]) -> list[NodeProto] | None:
+        """What the first rule that applies makes of the node."""
+        for rule in rules:
+            try:
+                nodes = rule(Replacement(proto, _operands(proto, scope), scope.maps[0], self._context))
+            except Decline:
+                continue
+            if nodes is not None:
+                for node in nodes:
+                    validation.check_node(node, self._opset_of(node))
+                return nodes
+        return None
+
+    def _opset_of(self, proto: NodeProto) -> int:
+        """QOperator nodes had a scale per filter before DequantizeLinear did. `standardised` then raises the opset."""
+        if self._opset < FIRST_PER_AXIS_QDQ and proto.op_type == "DequantizeLinear" and proto.attribute:
+            return FIRST_PER_AXIS_QDQ
+        return self._opset
+
+    @cached_property
+    def _context(self) -> Context:
+        taken: set[str] = set()
+        for graph in nested_graphs(self._model.skeleton.graph):
+            taken.update(each.name for each in (*graph.input, *graph.initializer))
+            taken.update(each.values.name for each in graph.sparse_initializer)
+            taken.update(name for node in graph.node for name in (*node.input, *node.output))
+        return Context(self._opset, Names(taken))
+
+
+def _input(info: ValueInfoProto, known_shape: Shape | None, initializer: Value | None) -> Value:
+    dtype, shape = read_type(info.type)
+    value = Value(info.name, dtype, shape if known_shape is None else known_shape, declared=info)
+    limits.check_shape(value.name, value.shape or ())
+    if initializer is not None:
+        if dtype is not None and dtype != initializer.dtype:
+            raise ModelError(f"input {info.name!r} is {dtype}, but its default value is {initializer.dtype}")
+        value.dtype, value.default = initializer.dtype, initializer.data
+    return value
+
+
+def _operands(proto: NodeProto, scope: Scope) -> list[Value | None]:
+    own = scope.maps[0]
+    return [own.get(name) or _find(name, scope, proto) if name else None for name in proto.input[:]]
+
+
+def _find(name: str, scope: Scope, reader: NodeProto | None) -> Value:
+    if (value := scope.get(name)) is None:
+        user = "a graph output" if reader is None else f"node {name_of(reader)!r}"
+        raise ModelError(f"{user} reads tensor {name!r}, which nothing defines")
+    return value
+
+
+def _branch_taken(proto: NodeProto, scope: Scope) -> GraphProto | None:
+    condition = scope.get(proto.input[0]) if proto.input and not proto.domain else None
+    if condition is None or condition.data is None or condition.size != 1:
+        return None
+    taken = "then_branch" if np.any(condition.data) else "else_branch"
+    bodies = (each.g for each in proto.attribute if each.name == taken and len(each.g.output) == len(proto.output))
+    return next(bodies, None)
+
+
+def _original(value: Value) -> Value:
+    """Exporters share equal weights through Identity, which would hide that a dequantized one is constant."""
+    node = value.producer
+    if node is None or node.op != "Identity" or node.domain or value.data is not None:
+        return value
+    return node.operands[0] if node.operands[0].constant else value
+
+
+def _body_shapes(node: Node, proto: NodeProto, opset: int) -> list[Shape | None]:
+    """The shapes that a Scan's operands give its body's inputs. A Loop's may change, so only its body can say."""
+    if node.op != "Scan" or node.domain or opset < FIRST_UNBATCHED_SCAN:
+        return []
+    attrs = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
+    shapes = [value.shape for value in node.operands]
+    axes = attrs.get("scan_input_axes") or [0] * min(attrs["num_scan_inputs"], len(shapes))
+    states = len(shapes) - len(axes)
+    return shapes[:states] + [
+        tuple(size for i, size in enumerate(shape) if i != axis % len(shape)) if shape else None
+        for shape, axis in zip(shapes[states:], axes, strict=False)
+    ]
+
+
+def _attribute(attribute: AttributeProto, standard: bool) -> Any:
+    """A plain Python value where there is one; otherwise the attribute as it is.
+
+    An empty tuple is not written back, which only a standard operator takes to mean the same.
+    """
+    kind = attribute.type
+    if kind in (AttributeProto.INTS, AttributeProto.FLOATS):
+        values = tuple(attribute.ints[:] if kind == AttributeProto.INTS else attribute.floats[:])
+        return values if values or standard else attribute
+    if kind == AttributeProto.INT:
+        return attribute.i
+    if kind == AttributeProto.FLOAT:
+        return attribute.f
+    if kind == AttributeProto.STRING and attribute.s.isascii():
+        return attribute.s.decode()
+    return numpy_helper.to_array(attribute.t) if kind == AttributeProto.TENSOR else attribute
+
+
+class Replacer(Reader):
+    """Edits the model as it reads it: a node that a rule applies to gives way to the rule's nodes.
+
+    Rules thus see the types and shapes of their operands, also behind nodes that only a rule can describe.
+    """
+
+    def __init__(self, model: StoredModel, rules: Sequence[Rule]) -> None:
+        super().__init__(model)
+        self._rules = rules
+
+    def _contents(self, proto: GraphProto, scope: Scope, declarations: Declarations) -> list[Node]:
+        nodes: list[Node] = []
+        protos: list[NodeProto] = []
+
+        def take(each: NodeProto) -> None:
+            if (replacement := self._replacement(each, scope, self._rules)) is None:
+                nodes.extend(self._nodes(each, scope, declarations))
+                protos.append(NodeProto.FromString(each.SerializeToString()))
+            for inner in replacement or ():
+                take(inner)
+
+        for each in in_order(proto.node):
+            take(each)
+        proto.ClearField("node")
+        proto.node.extend(protos)
+        return nodes

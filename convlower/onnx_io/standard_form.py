@@ -1,0 +1,46 @@
+"""The form that the compiler takes a model in: ONNX's own operators, QDQ, no local functions, and no ancient opset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx import NodeProto
+
+from convlower.graph.ir import Counterpart, Graph
+from convlower.onnx_io import fused, qoperators
+from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
+from convlower.onnx_io.reader import InputShapes, Replacer
+from convlower.onnx_io.reading import flattened, modernised
+from convlower.onnx_io.replacement import Rule
+from convlower.onnx_io.stored import StoredModel, nested_graphs
+
+
+def standardised(model: StoredModel, input_shapes: InputShapes | None = None) -> StoredModel:
+    """The same function in standard form; the model itself if it is in that form. Read it with the same shapes.
+
+    Tensors keep their names. A node that is replaced hands its name to the node that does its main work.
+    """
+    model = flattened(model)
+    rules: list[Rule] = [fused.unfuse] if any(fused.is_fused(node, model.opset) for node in nodes_of(model)) else []
+    if has_integers := any(map(qoperators.is_qoperator, nodes_of(model))):
+        rules += [qoperators.computed_in_float, qoperators.moved_in_float]
+    if rules:
+        model = model.fork()
+        Replacer(model, rules).read(input_shapes or {}, pin_batch=True)
+    if has_integers and any(node.op_type == "DequantizeLinear" and node.attribute for node in nodes_of(model)):
+        return modernised(model, FIRST_PER_AXIS_QDQ)
+    return modernised(model)
+
+
+def mark_counterparts(graph: Graph, source: StoredModel) -> None:
+    """Tell verification which tensors of `standardised(source)` the source holds as integers, and which it lacks."""
+    own = {name for node in nodes_of(flattened(source)) for name in node.output}
+    for node in graph.walk():
+        for value in node.outputs:
+            if value.name not in own:
+                held = value.quant is not None and node.operands[0].name in own
+                value.counterpart = Counterpart(node.operands[0].name, grid=value.quant) if held else None
+
+
+def nodes_of(model: StoredModel) -> Iterator[NodeProto]:
+    return (node for graph in nested_graphs(model.skeleton.graph) for node in graph.node)
