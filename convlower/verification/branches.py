@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -40,7 +40,7 @@ class _If:
         return self.node.name or f"If_{next(iter(self.node.output), '')}"
 
 
-def compare_branches(trials: Sequence[Trial]) -> tuple[list[Difference], list[str]]:
+def compare_branches(trials: Sequence[Trial], calibrated_scales: Collection[str]) -> tuple[list[Difference], list[str]]:
     """The differences, and the branches that could not be compared. Each takes the first trial that suits it."""
     source, lowered = trials[0].source.model, trials[0].lowered.model
     theirs, ours = (list(_ifs(model.skeleton.graph)) for model in (source, lowered))
@@ -56,7 +56,7 @@ def compare_branches(trials: Sequence[Trial]) -> tuple[list[Difference], list[st
             if not finite:
                 missed.append(label)
             if trial is not None:
-                findings = compare_models(trial, calibrated_scales=())
+                findings = compare_models(trial, calibrated_scales)
                 judged = [each for each in (*findings.layers, *findings.outputs) if each.layer == label]
                 differences += [wrong] if (wrong := findings.first_wrong) else judged
     return differences, missed

@@ -82,7 +82,8 @@ class Comparison:
         self._got, self._want, self._standard = np.atleast_1d(got), np.atleast_1d(want), standard
         self._labels = want.dtype.kind != "f" and standard.step is None
         self._excused: Array | None = None
-        if got.shape != want.shape or got.dtype.kind != want.dtype.kind:
+        self.same_form = got.shape == want.shape and got.dtype.kind == want.dtype.kind
+        if not self.same_form:
             fault = f"it is {got.dtype} {list(got.shape)}, and the source's is {want.dtype} {list(want.shape)}"
             self.difference = Difference(tensor, layer, False, None, fault=fault)
         else:

@@ -42,8 +42,8 @@ def compare_models(trial: Trial, calibrated_scales: Collection[str]) -> Findings
         return agreed
     outputs = [check for check in trial.checks if check.is_output]
     source_outputs = trial.source_stepper([outputs]).advance()
-    if trial.steps and calibrated_scales:
-        findings = with_calibration(trial, calibrated_scales)
+    if trial.steps and (scales := _of_partial_sums(trial, calibrated_scales)):
+        findings = with_calibration(trial, scales)
     else:
         findings = layer_by_layer(trial)
     findings.source_outputs = source_outputs
@@ -101,7 +101,7 @@ def layer_by_layer(trial: Trial, approximate: Collection[str] = ()) -> Findings:
             elif not difference.passed and isinstance(want, np.ndarray):
                 difference = _with_evidence(trial, comparison, source.operands)
             findings.layers.append(difference)
-            if check.tensor in source.held and isinstance(want, np.ndarray) and not difference.fault:
+            if check.tensor in source.held and isinstance(want, np.ndarray) and comparison.same_form:
                 # A wrong layer is taken over too, so that those behind it are judged on their own.
                 whole = check.tensor in approximate or not comparison.difference.passed
                 followed = own if whole else comparison.within_rounding()
@@ -157,6 +157,14 @@ def _with_evidence(trial: Trial, comparison: Comparison, known: Results) -> Diff
             return Difference(tensor, comparison.difference.layer, True, 0.0)
         trial.sensitivity.excuse(comparison, part, feed)
     return comparison.difference
+
+
+def _of_partial_sums(trial: Trial, claimed: Collection[str]) -> set[str]:
+    """The claimed scales, without those that round a finished result: one that is compared, or rounded again."""
+    finished = {name for check in trial.checks for name in check.reads}
+    finished.update(node.input[0] for node in trial.lowered.nodes if node.op_type == "QuantizeLinear")
+    roundings = [node for node in trial.lowered.nodes if variants.rounds_with(node, claimed)]
+    return {node.input[1] for node in roundings} - {node.input[1] for node in roundings if node.output[0] in finished}
 
 
 def _behind_roundings(lowered: Cutter, checks: Sequence[Check], scales: Collection[str]) -> set[str]:

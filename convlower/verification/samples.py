@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from math import prod
 
 import numpy as np
 import onnx
@@ -21,7 +22,7 @@ from convlower.verification.feeds import Feed, noise_feeds, shape_at, sizes_to_t
 from convlower.verification.reference import Reference
 from convlower.verification.stepper import holds_nan
 
-_ROOMY_ELEMENTS = 4096  # An input this large has room for zeros among its noise, without hiding any weight.
+_ROOMY_AREA = 1024
 _ZEROED_SHARE = 1 / 128  # Few, since each may spread an infinity over a whole window.
 _NEARBY = 0.25  # How far a default is moved, as a share of itself.
 # The operand at whose zeros each of these is infinite or undefined.
@@ -40,26 +41,24 @@ class Sample:
 
 def own_samples(feeds: Sequence[Feed], wanted: Sequence[Value]) -> list[Sample]:
     """The user's data; and the first of it again, with other values for the defaults that it leaves alone."""
-    samples = [Sample(feed) for feed in feeds]
-    if nearby := _near_defaults([value for value in wanted if value.name not in feeds[0]]):
-        samples.append(Sample(feeds[0] | nearby, adventurous=True))
-    return samples
+    changes = _changes({}, [value for value in wanted if value.name not in feeds[0]])
+    return [*map(Sample, feeds), *(Sample(feeds[0] | change, adventurous=True) for change in changes)]
 
 
 def noise_samples(reference: Reference, lowered: StoredModel, wanted: Sequence[Value]) -> list[Sample]:
+    """Noise; and as far as the model calls for them, the same with exact zeros, other flags and other defaults."""
     noise = _usable_noise(reference, wanted)
     floats = {name: array for name, array in noise.items() if array.dtype.kind == "f" and array.size}
-    holed = noise | {name: _with_zeros(array) for name, array in floats.items()}
-    flags = {name: np.asarray(~array) for name, array in noise.items() if array.dtype == bool and array.size == 1}
-    changes = flags | _near_defaults(wanted)
+    holed = noise | {name: _with_zeros(array) for name, array in floats.items() if array.size > 1}
+    blank = noise | {name: np.zeros_like(array) for name, array in floats.items()}
+    changes = _changes(noise, wanted)
     if floats and (_may_be_singular(reference.source) or _may_be_singular(lowered)):
         # Zeros may leave little that is finite, so everything else is compared without them.
-        blank = noise | {name: np.zeros_like(array) for name, array in floats.items()}
-        first, others = noise, [*([noise | changes] if changes else []), holed, blank]
-    elif all(array.size >= _ROOMY_ELEMENTS and array.min() < 0 for array in floats.values()):
-        first, others = holed, [holed | changes] if changes else []
+        first, others = noise, [*(noise | change for change in changes), holed, blank]
+    elif all(_has_room_for_zeros(array) for array in floats.values()):
+        first, others = holed, [holed | change for change in changes]
     else:
-        first, others = noise, [holed | changes]
+        first, others = noise, [holed | change for change in changes or [{}]]
     return [Sample(first), *(Sample(feed, adventurous=True) for feed in others)]
 
 
@@ -117,29 +116,36 @@ def _valid_sizes(reference: Reference, inputs: Sequence[Value], sizes: Sequence[
     yield from short
 
 
+def _has_room_for_zeros(noise: Array) -> bool:
+    """Each weight meets many places of a large map, so a few zeros hide none. Noise is positive only if it must be."""
+    return noise.ndim > 2 and prod(noise.shape[2:]) >= _ROOMY_AREA and noise.min() < 0
+
+
 def _with_zeros(noise: Array) -> Array:
-    """Zeros at a few places, and in a small patch of the last two axes, through all the others."""
+    """Zeros at a few places; and in a small patch of the last two axes, through all the others."""
     holed, rng = noise.copy(), np.random.default_rng(0)
     holed.flat[rng.integers(holed.size, size=max(round(holed.size * _ZEROED_SHARE), 1))] = 0
-    if holed.ndim > 2:
+    if holed.ndim > 2 and prod(holed.shape[-2:]) > 1:
         rows, columns = (slice(size // 2, size // 2 + max(size // 16, 1)) for size in holed.shape[-2:])
         holed[..., rows, columns] = 0
     return holed
 
 
-def _near_defaults(inputs: Sequence[Value]) -> Feed:
-    rng, nearby = np.random.default_rng(0), {}
+def _changes(noise: Feed, inputs: Sequence[Value]) -> list[Feed]:
+    """Other values for flags and defaults. Those of integers go apart, since the source may not run on them."""
+    safe = {name: np.asarray(~array) for name, array in noise.items() if array.dtype == bool and array.size == 1}
+    rng, integers = np.random.default_rng(0), {}
     for value in inputs:
         if (default := value.default) is None:
             continue
         if default.dtype.kind == "f":
             shift = _NEARBY * rng.uniform(0.5, 1, default.shape)
-            nearby[value.name] = np.where(default == 0, shift, default * (1 - shift)).astype(default.dtype)
+            safe[value.name] = np.where(default == 0, shift, default * (1 - shift)).astype(default.dtype)
         elif default.dtype.kind == "b":
-            nearby[value.name] = np.asarray(~default)
+            safe[value.name] = np.asarray(~default)
         elif default.dtype.kind in "iu":
-            nearby[value.name] = np.where(default > 1, default - 1, default + 1).astype(default.dtype)
-    return nearby
+            integers[value.name] = np.where(default > 0, default - 1, default + 1).astype(default.dtype)
+    return [change for change in (safe, integers) if change]
 
 
 def _may_be_singular(model: StoredModel) -> bool:

@@ -80,6 +80,7 @@ class _Pair:
         self.reference, self._lowered = Reference(source), variants.seeded(lowered)
         require_same_names(self.reference.source, lowered)
         self._records, self._tolerance, self._own_data = records_between(source, lowered), tolerance, inputs is not None
+        self._calibrated_scales = {name for record in self._records for name in record.calibrated}
         self._cutter, wanted = Cutter(self._lowered), self.reference.inputs_for(lowered)
         if inputs is None:
             self.samples = noise_samples(self.reference, lowered, wanted)
@@ -98,43 +99,46 @@ class _Pair:
         first = self.trial(self.samples[0])
         found = [self._compared(first)]
         for sample in self.samples[1:]:
-            if found[-1].first_wrong is not None:
-                break
-            try:
-                found.append(self._compared(self.trial(sample)))
-            except VerificationError:
-                if not sample.adventurous or self.reference.runs_on(sample.feed):
-                    raise
+            if found[-1].first_wrong is None and (findings := self._tried(sample)) is not None:
+                found.append(findings)
+        samples, uncompared = len(found), list[str]()
         graphs = nested_graphs(self.reference.source.skeleton.graph)
         ifs = sum(node.op_type == "If" for graph in graphs for node in graph.node)
-        in_branches: list[Difference] = []
-        uncompared: list[str] = []
         if ifs and found[-1].first_wrong is None:
-            in_branches, uncompared = compare_branches([first, *map(self.trial, self._samples_for_guarded_branches())])
+            trials = [first, *map(self.trial, self._samples_for_guarded_branches())]
+            in_branches, uncompared = compare_branches(trials, self._calibrated_scales)
+            found.append(Findings(layers=in_branches))
         total = Findings(
             outputs=_worst_of_each(each for findings in found for each in findings.outputs),
-            layers=_worst_of_each([*(each for findings in found for each in findings.layers), *in_branches]),
+            layers=_worst_of_each(each for findings in found for each in findings.layers),
             calibrated=_worst_of_each(each for findings in found for each in findings.calibrated),
         )
         wrong = total.first_wrong
         return Verification(
             passed=wrong is None,
             tolerance=first.standard.tolerance,
-            samples=len(found),
+            samples=samples,
             own_data=self._own_data,
             quantized=bool(first.steps),
             outputs=total.outputs,
             layers=total.layers,
             calibrated=total.calibrated,
-            message=f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}"
-            if wrong
-            else "",
+            message="" if wrong is None else _divergence(wrong),
             branches=ifs,
             uncompared_branches=uncompared,
         )
 
+    def _tried(self, sample: Sample) -> Findings | None:
+        """None for a sample of our own making that the source does not run on."""
+        try:
+            return self._compared(self.trial(sample))
+        except VerificationError:
+            if sample.adventurous and not self.reference.runs_on(sample.feed):
+                return None
+            raise
+
     def _compared(self, trial: Trial) -> Findings:
-        findings = compare_models(trial, {name for record in self._records for name in record.calibrated})
+        findings = compare_models(trial, self._calibrated_scales)
         theirs, ours = trial.feed | findings.source_outputs, trial.lowered_feed | findings.lowered_outputs
         require_true_declarations(self.reference.source, theirs, self._lowered, ours)
         return findings
@@ -144,6 +148,10 @@ class _Pair:
         feed = self.samples[0].feed
         positive = {name: np.asarray(np.abs(x) + 0.1, x.dtype) for name, x in feed.items() if x.dtype.kind == "f"}
         return [Sample(feed | positive), *self.samples[1:]]
+
+
+def _divergence(wrong: Difference) -> str:
+    return f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}"
 
 
 def _worst_of_each(differences: Iterable[Difference]) -> list[Difference]:

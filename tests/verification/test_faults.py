@@ -3,39 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 from support.net import Net
 from support.targets import FLAT, NPU
+from verification.sabotage import network, with_wrong_tap
 
 import convlower
 from convlower.verification import trial
-
-
-def network(head="GlobalAveragePool", quantized=False):
-    net = Net()
-    x = net.input(1, 4, 6, 24, 24)
-    for name in ("first", "second", "third"):
-        weights = net.rng.integers(-127, 128, (4, 4, 3, 3, 3)).astype(np.int8)
-        operands = (
-            (net.rounded(x, 0.03), net.DequantizeLinear(weights, np.float32(0.0015)))
-            if quantized
-            else (x, weights * 0.0015)
-        )
-        x = net.Conv(*operands, pads=[1] * 6, name=name)
-    x = net.rounded(x, 0.03) if quantized else x
-    return net.model(net.ArgMax(net.GlobalAveragePool(x), axis=1) if head == "ArgMax" else net.GlobalAveragePool(x))
-
-
-def with_wrong_tap(model, layer):
-    makers = {node.output[0]: node for node in model.graph.node}
-    name = next(node for node in model.graph.node if node.op_type == "Conv" and node.name.startswith(layer)).input[1]
-    (tensor,) = (
-        each for each in model.graph.initializer if each.name == (makers[name].input[0] if name in makers else name)
-    )
-    weights = numpy_helper.to_array(tensor).copy()
-    weights.flat[np.abs(weights).argmax()] = 0
-    tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
-    return model
 
 
 @pytest.mark.parametrize("head", ["GlobalAveragePool", "ArgMax"])
