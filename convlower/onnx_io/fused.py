@@ -55,8 +55,8 @@ def _fused_conv(new: Replacement) -> list[NodeProto]:
     geometry = new.attributes_except("activation", "activation_params")
     sums = _plus(new, new.emit_main("Conv", new.node.input[:3], geometry), new.optional_input(3))
     activation, parameters = new.attribute("activation", ""), new.attribute("activation_params", list[float]())
-    names = {"Clip": ("min", "max"), "HardSwish": ("alpha", "beta")}.get(activation) or _ACTIVATIONS.get(activation, ())
-    if len(parameters) < len(names) and activation != "HardSwish":
+    names = ("min", "max") if activation == "Clip" else _ACTIVATIONS.get(activation, ())
+    if len(parameters) < len(names):
         raise new.invalid(f"its {activation} takes {len(names)} parameters, and has {len(parameters)}")
     return new.finish(_activated(new, sums, activation, dict(zip(names, parameters, strict=False))))
 
@@ -79,7 +79,7 @@ def _activated(new: Replacement, x: str, activation: str, parameters: dict[str, 
     if activation == "Silu":
         return new.emit("Mul", x, new.emit("Sigmoid", x))
     if activation == "HardSwish":
-        return new.emit("Mul", x, new.emit("HardSigmoid", x, **{"alpha": 1 / 6, "beta": 0.5} | parameters))
+        return new.emit("Mul", x, new.emit("HardSigmoid", x, alpha=1 / 6, beta=0.5))
     raise Decline(f"its activation {activation!r} is not known")
 
 
@@ -153,13 +153,14 @@ def _normalised(
         return [new.emit_main(op, [x, scale, bias] if bias else [x, scale], axis=axis, epsilon=epsilon)]
     dtype, result_dtype = new.dtype(0, scale_position), new.dtype(scale_position, 0)
     wide: DType = dtype if dtype == np.float64 else np.dtype(np.float32)  # Squares overflow in float16.
-    axes = range(axis if axis < 0 else axis - new.rank(0), 0)
-    if not 0 < len(axes) <= limits.MAX_RANK:
+    first = axis if axis < 0 else axis - new.rank(0)
+    if not -limits.MAX_RANK <= first < 0:
         raise new.invalid(f"its input has no axis {axis}")
+    axes = list(range(first, 0))
     x = x if wide == dtype else new.cast(x, wide)
-    means = [new.emit("ReduceMean", x, axes=list(axes))] if centred else []
+    means = [new.emit("ReduceMean", x, axes=axes)] if centred else []
     x = new.emit("Sub", x, *means) if centred else x
-    variance = new.emit("ReduceMean", new.emit("Pow", x, new.constant(2, wide)), axes=list(axes))
+    variance = new.emit("ReduceMean", new.emit("Pow", x, new.constant(2, wide)), axes=axes)
     deviation = new.emit("Sqrt", new.emit("Add", variance, new.constant(epsilon, wide)))
     y = new.emit_main("Div", [x, deviation])
     y = _plus(new, new.emit("Mul", y if wide == result_dtype else new.cast(y, result_dtype), scale), bias)

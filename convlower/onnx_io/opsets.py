@@ -130,7 +130,7 @@ _CHANGED: dict[tuple[str, int], Condition] = {
     ("MeanVarianceNormalization", 29): _has_no_empty_axes,
     ("QuantizeLinear", 24): _keeps_infinities_alike,
     ("Resize", 11): _never,
-    ("RoiAlign", 16): lambda node: node.attrs.get("coordinate_transformation_mode") == "output_half_pixel",
+    ("RoiAlign", 16): _never,
     ("Squeeze", 13): _has_no_empty_axes,
 }
 # At these versions an operator was defined for more nodes. Those that meet the condition were defined before.
@@ -240,8 +240,8 @@ def _attribute_obstacle(node: Node, move: _Move, opset: int) -> str | None:
 
 def _may_be_left_out(node: Node, name: str, value: Any, move: _Move) -> bool:
     """ONNX gives a new attribute the default that keeps the old meaning. `_CHANGED` has the exceptions."""
-    if name == "flatten" or (node.op, name) == ("RoiAlign", "coordinate_transformation_mode"):
-        return True  # They have been judged already.
+    if name == "flatten":
+        return True  # It has been judged already.
     if name == "axis" and node.op in QDQ:
         return not _per_axis(node)
     if name == "noop_with_empty_axes" and node.op in REDUCTIONS and node.attrs.get("axes"):

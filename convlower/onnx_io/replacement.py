@@ -113,8 +113,12 @@ class Replacement:
         return result
 
     def constant(self, value: Any, dtype: Any) -> str:
-        with np.errstate(over="ignore"):  # An open bound of Clip is the largest float32, whatever the type.
-            return self.emit("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
+        try:
+            with np.errstate(over="ignore"):  # An open bound of Clip is the largest float32, whatever the type.
+                tensor = numpy_helper.from_array(np.asarray(value, dtype))
+        except (OverflowError, ValueError, NotImplementedError) as error:
+            raise self.invalid(f"{value} is no value of its input's type, {dtype}") from error
+        return self.emit("Constant", value=tensor)
 
     def cast(self, x: str, dtype: Any) -> str:
         return self.emit("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -21,7 +21,6 @@ from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
 __all__ = ["normalise", "obstacle", "spell"]
 
 _FIRST_OPTIONAL_SCALES = 13  # Of Resize.
-_FIRST_ALIGNED_ROI = 16
 _FIRST_COUNTED_SPLIT = 18
 
 
@@ -37,8 +36,8 @@ def normalise(node: Node, opset: int) -> None:
         _mark_flattening(node, flattens=opset < FIRST_ONE_AXIS_SOFTMAX)
     elif node.op == "Reshape" and 0 not in node.attrs.get("shape", (0,)):
         node.attrs.pop("allowzero", None)
-    elif node.op == "RoiAlign" and opset < _FIRST_ALIGNED_ROI:
-        node.attrs["coordinate_transformation_mode"] = "output_half_pixel"
+    elif node.op == "MeanVarianceNormalization":
+        node.attrs.setdefault("axes", (0, 2, 3))  # Its default, which onnx's checker cannot do without at opset 13.
     elif node.op == "Dropout" and _is_identity(node):
         node.op, node.inputs, node.outputs, node.attrs = "Identity", node.inputs[:1], node.outputs[:1], {}
     elif node.op in _SPELLED_OUT and (shape := node.operands[0].shape) is not None:

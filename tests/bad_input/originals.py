@@ -87,4 +87,22 @@ def old():
     return net.model(net.Slice(net.conv(x, 2, 2, 5, 5), starts=[1], ends=[4], axes=[2]))
 
 
-ORIGINALS = [image, video, decoder, quantized, integers, folded, branching, old]
+def optimised():
+    """As onnxruntime saves a model, with an input that has a default and a function of another opset."""
+    net, contrib = Net(opset=13), {"domain": "com.microsoft"}
+    weights = net.weights(2, 2, 5, 5), net.weights(2), net.weights(1, 2, 4, 4)
+    x = net.FusedConv(net.input(1, 2, 8, 8), *weights, activation="Clip", activation_params=[0.0, 6.0], **contrib)
+    x = net.FusedMatMul(x, net.weights(4, 4), transB=1, alpha=0.5, **contrib)
+    x = net.Reshape(net.LayerNormalization(net.QuickGelu(x, **contrib), net.weights(4), axis=-1), [1, 8, 4])
+    x = net.SkipLayerNormalization(x, net.BiasGelu(x, net.weights(4), **contrib), net.weights(4), **contrib)
+    x = net.rounded(net.Mul(x, net.constant([2.0], net.input(1, name="gain"))), 0.1, dtype=np.uint8)
+    graph = helper.make_graph(net.nodes, "net", net.inputs, [], net.constants)
+    graph.node.append(helper.make_node("Mean", [x], ["y"], domain="local"))
+    graph.output.append(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1, 1, 4]))
+    body = [helper.make_node("Softmax", ["a"], ["b"]), helper.make_node("ReduceSum", ["b"], ["c"], axes=[1])]
+    function = helper.make_function("local", "Mean", ["a"], ["c"], body, [helper.make_opsetid("", 11)])
+    imports = [helper.make_opsetid(*each) for each in [("", 13), ("com.microsoft", 1), ("local", 1)]]
+    return helper.make_model(graph, opset_imports=imports, functions=[function], ir_version=8)
+
+
+ORIGINALS = [image, video, decoder, quantized, integers, folded, branching, old, optimised]

@@ -47,22 +47,19 @@ def assert_unfused(model, tolerance=1e-5, feed=None):
 @pytest.mark.parametrize("residual", [[], [(1, 4, 5, 5)]])
 @pytest.mark.parametrize(
     "activation, parameters",
-    [("Relu", None), ("Tanh", None), ("Sigmoid", None), ("Silu", None), ("LeakyRelu", [0.3]), ("Clip", [-0.5, 1.0]),
-     ("HardSigmoid", [0.3, 0.4]), (None, None)],
+    [("Relu", None), ("Tanh", None), ("Sigmoid", None), ("LeakyRelu", [0.3]), ("Clip", [-0.5, 1.0]),
+     ("HardSigmoid", [0.3, 0.4]), ("HardSwish", None), ("HardSwish", [0.3, 0.4]), (None, None)],
 )  # fmt: skip
 def test_fused_conv(activation, parameters, residual):
     weights = (4, 2, 3, 3), (4,), *residual
     model = model_of("FusedConv", [MAPS], *weights, activation=activation, activation_params=parameters)
-    if activation == "Silu" and not runs(model):
-        pytest.skip("this onnxruntime does not fuse SiLU")
     assert_unfused(model)
 
 
-def runs(model):
-    try:
-        return bool(run(model, noise(model)))
-    except Exception:
-        return False
+def test_a_fused_silu_which_not_every_onnxruntime_runs():
+    fused, plain = (model_of("FusedConv", [MAPS], (4, 2, 3, 3), activation=each) for each in ("Silu", None))
+    sums = run(plain, noise(plain))["y0"]
+    assert_close(run(standardised(load_model(fused)).to_proto(), noise(plain))["y0"], sums / (1 + np.exp(-sums)))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +138,13 @@ def test_what_cannot_be_unfused_stays():
 def test_a_malformed_node_is_named(constants, attrs, cause):
     with pytest.raises(convlower.InputError, match=f"node 'layer' .*{cause}"):
         convlower.compile(model_of("FusedConv", [MAPS], *constants, **attrs), NPU)
+
+
+def test_numbers_that_do_not_suit_the_input_are_named():
+    with pytest.raises(convlower.InputError, match="its input has no axis -9223372036854775808"):
+        convlower.check(model_of("LayerNormalization", [ROWS], (8,), opset=13, domain="", axis=-(2**63)), NPU)
+    with pytest.raises(convlower.InputError, match=r"300\.0 is no value of its input's type, uint8"):
+        convlower.check(model_of("QuickGelu", [ROWS], dtype=np.uint8, alpha=300.0), NPU)
 
 
 @pytest.mark.parametrize("quantized, level", [(False, "EXTENDED"), (True, "EXTENDED"), (True, "ALL")])

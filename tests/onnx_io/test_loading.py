@@ -230,3 +230,5 @@ def test_a_symbolic_size_is_not_judged(taps, stride):
     net = Net()
     model = net.model(net.ConvTranspose(net.input(1, 1, "length"), net.weights(1, 1, taps), strides=[stride]))
     assert read_graph(load_model(model)).outputs[0].shape == (1, 1, -1)
+    model.graph.node[0].op_type = "Conv"
+    assert read_graph(load_model(model)).outputs[0].shape == (1, 1, -1)

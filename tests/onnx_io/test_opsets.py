@@ -99,10 +99,6 @@ def attention(keys_masked):
     return lambda net, x: net.Attention(x, x, x, np.zeros((5, keys_masked)))
 
 
-def roi_align(**attrs):
-    return lambda net, x: net.RoiAlign(x, np.ones((1, 4)), [0], **attrs)
-
-
 def scattered(reduction):
     return lambda net, x: net.ScatterND(x, [[0]], x, reduction=reduction)
 
@@ -151,8 +147,7 @@ def unsigned(net, x):
         (pooled(0), 22, 19, None),
         (attention(3), 24, 23, "means something else"),
         (attention(5), 24, 23, None),
-        (roi_align(), 16, 13, "means something else"),
-        (roi_align(coordinate_transformation_mode="output_half_pixel"), 16, 13, None),
+        (lambda net, x: net.RoiAlign(x, np.ones((1, 4)), [0]), 16, 13, "means something else"),
     ],
 )
 def test_what_is_not_known_to_be_the_same_is_refused(build, source, opset, reason):
@@ -164,8 +159,14 @@ def test_what_is_not_known_to_be_the_same_is_refused(build, source, opset, reaso
     assert found is None if reason is None else reason in found
 
 
-def test_an_old_roi_align_keeps_its_alignment():
-    moved(roi_align(output_height=2), 13, 17, 1, 4, 5, 6)
+@pytest.mark.parametrize("given, written", [(None, [0, 2, 3]), ([], [])])
+def test_an_empty_list_is_not_written_as_the_default(given, written):
+    net = Net(13)
+    model = net.model(net.MeanVarianceNormalization(net.input(1, 4, 5, 6)))
+    if given is not None:
+        model.graph.node[0].attribute.add(name="axes", type="INTS", ints=given)
+    (node,) = convlower.compile(model, target(), verify=False).model.graph.node
+    assert [each.ints for each in node.attribute] == [written]
 
 
 def test_an_unreviewed_version_must_have_the_text_of_the_one_before(monkeypatch):
