@@ -66,8 +66,9 @@ def check(
     if not found or not try_compile:
         return found
     try:
+        # With the defaults of `compile`, since an optimisation too can mend a layer: it may prune it until it fits.
         remaining = compile(
-            model, profile, input_shapes=input_shapes, optimize=False, allow_violations=True, verify=False
+            source, profile, input_shapes=input_shapes, allow_violations=True, verify=False
         ).report.violations
     except NotLegalError as error:
         return [replace(each, mendable=False, reason=str(error)) for each in found]

@@ -52,8 +52,18 @@ class VerificationError(ConvlowerError):
 
 
 class Decline(Exception):
-    """Raised by a rewrite that cannot be made. The message is the reason that the user reads."""
+    """Raised by a rewrite that cannot be made. The message is the reason that the user reads.
+
+    Its class is the reason code: what the compiler does next depends on that, and never on the words.
+    """
 
 
 class TooManyNodes(Decline):
     """A rewrite would pass the node budget."""
+
+
+class NeedsSizes(Decline):
+    """A rewrite, or a limit of the target, needs a size that is symbolic."""
+
+    def __init__(self, message: str = "some of its sizes are not known") -> None:
+        super().__init__(message)

@@ -1,6 +1,7 @@
 """Window arithmetic along one axis, for convolutions and pools of any rank.
 
 Tap `t` of output `o` reads input `o*stride + t*dilation - pad_begin`. A negative pad is a crop.
+A symbolic size is UNKNOWN, and so is every size that follows from it. Arithmetic that needs the number declines.
 """
 
 from __future__ import annotations
@@ -10,6 +11,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import gcd
 
+from convlower.errors import NeedsSizes
+
+UNKNOWN = -1
 NO_TAP = -1
 # Which of a kernel's taps a new kernel holds: table[output phase][input phase][new tap], or NO_TAP for a zero.
 TapTable = tuple[tuple[tuple[int, ...], ...], ...]
@@ -47,6 +51,11 @@ def plain_table(taps: Sequence[int]) -> TapTable:
     return ((tuple(taps),),)
 
 
+def grown(size: int, extra: int) -> int:
+    """A size with more positions, or fewer. One that is not known stays so."""
+    return UNKNOWN if size == UNKNOWN else size + extra
+
+
 @dataclass(frozen=True, slots=True)
 class Axis:
     size: int
@@ -57,16 +66,28 @@ class Axis:
     pad_end: int = 0
 
     @property
+    def dynamic(self) -> bool:
+        return self.size == UNKNOWN
+
+    @property
+    def known_size(self) -> int:
+        if self.size == UNKNOWN:
+            raise NeedsSizes
+        return self.size
+
+    @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
     @property
     def padded(self) -> int:
-        return self.size + self.pad_begin + self.pad_end
+        return grown(self.size, self.pad_begin + self.pad_end)
 
     @property
     def out(self) -> int:
-        return (self.padded - self.span) // self.stride + 1
+        if self.size == UNKNOWN:
+            return UNKNOWN
+        return (self.size + self.pad_begin + self.pad_end - self.span) // self.stride + 1
 
     @property
     def pads(self) -> tuple[int, int]:
@@ -75,7 +96,9 @@ class Axis:
     @property
     def pointwise(self) -> bool:
         """Whether each output reads just the input at its own position."""
-        return self.kernel == 1 and self.pads == (0, 0) and self.out == self.size
+        return (
+            self.kernel == 1 and self.pads == (0, 0) and (self.stride == 1 if self.dynamic else self.out == self.size)
+        )
 
     @property
     def common_step(self) -> int:
@@ -85,39 +108,40 @@ class Axis:
     def reads(self, output: int) -> list[tuple[int, int]]:
         """The (tap, input position) pairs of one output, without those on padding."""
         first = output * self.stride - self.pad_begin
-        return [(t, at) for t in range(self.kernel) if 0 <= (at := first + t * self.dilation) < self.size]
+        taps = _inside(first, self.dilation, self.kernel, self.known_size)
+        return [(tap, first + tap * self.dilation) for tap in taps]
 
     def live_reads(self) -> int:
         """How many (output, tap) pairs fall on the input, and not on padding."""
-        total, out = 0, self.out
-        for offset in range(-self.pad_begin, self.span - self.pad_begin, self.dilation):
-            total += max(
-                min(ceil_div(self.size - offset, self.stride), out) - max(ceil_div(-offset, self.stride), 0), 0
-            )
-        return total
+        size, out = self.known_size, self.out
+        if self.pad_begin <= 0 and self.pad_end <= 0:
+            return out * self.kernel
+        offsets = range(-self.pad_begin, self.span - self.pad_begin, self.dilation)
+        return sum(len(_inside(offset, self.stride, out, size)) for offset in offsets)
 
     def with_pads(self, begin: int, end: int) -> Axis:
         return Axis(self.size, self.kernel, self.stride, self.dilation, begin, end)
 
     def with_outputs(self, count: int) -> Axis:
         """The same window, with the end pad nearest zero that gives `count` outputs."""
-        least = (count - 1) * self.stride + self.span - self.size - self.pad_begin
+        least = (count - 1) * self.stride + self.span - self.known_size - self.pad_begin
         return self.with_pads(self.pad_begin, max(least, min(0, least + self.stride - 1)))
 
     def tight(self) -> Axis:
         """With the end pad or crop that leaves nothing after the last window."""
-        return self.with_pads(self.pad_begin, self.pad_end - (self.padded - self.span) % self.stride)
+        unread = (self.known_size + sum(self.pads) - self.span) % self.stride
+        return self.with_pads(self.pad_begin, self.pad_end - unread)
 
     def covered(self) -> int:
         """How many input positions lie within the span of some window."""
         starts = range(-self.pad_begin, self.out * self.stride - self.pad_begin, self.stride)
         if self.stride <= self.span:
-            return max(min(starts[-1] + self.span, self.size) - max(starts[0], 0), 0)
+            return max(min(starts[-1] + self.span, self.known_size) - max(starts[0], 0), 0)
         return sum(max(min(start + self.span, self.size) - max(start, 0), 0) for start in starts)
 
     def leaving_pads(self, begin: int, end: int) -> Axis:
         """The axis after all but these pads have been applied to the input itself."""
-        return Axis(self.padded - begin - end, self.kernel, self.stride, self.dilation, begin, end)
+        return Axis(grown(self.padded, -begin - end), self.kernel, self.stride, self.dilation, begin, end)
 
     def unpadded(self) -> Axis:
         """The axis after its pads and crops have been applied to the input itself."""
@@ -125,7 +149,7 @@ class Axis:
 
     def strip(self, outputs: int) -> Axis:
         """The window for this many outputs, on exactly the input that they read."""
-        return self.outputs(range(outputs)).tight().unpadded()
+        return Axis((outputs - 1) * self.stride + self.span, self.kernel, self.stride, self.dilation)
 
     def taps(self, taps: range) -> Axis:
         """The window of some of the taps, which may lie beyond the kernel's ends. Its outputs are the same."""
@@ -141,55 +165,65 @@ class Axis:
 
     def live_taps(self) -> range:
         """From the first to the last tap that can reach the input."""
+        if self.dynamic:
+            return range(self.kernel)
         first = ceil_div(self.pad_begin - (self.out - 1) * self.stride, self.dilation)
         last = (self.size - 1 + self.pad_begin) // self.dilation
         return range(max(first, 0), min(last + 1, self.kernel))
 
     def thinned(self, step: int) -> tuple[range, Axis]:
         """Every `step`-th position from the first one read, and the window over just those."""
-        kept = range(-self.pad_begin % step if self.pad_begin > 0 else -self.pad_begin, self.size, step)
+        kept = range(-self.pad_begin % step if self.pad_begin > 0 else -self.pad_begin, self.known_size, step)
         begin = (self.pad_begin + kept.start) // step
         thin = Axis(len(kept), self.kernel, self.stride // step, max(self.dilation // step, 1), begin)
         return kept, thin.with_outputs(self.out)
 
-    def refitted(self, kernel: int, dilation: int, lead: int) -> tuple[Axis, TapTable]:
+    def refitted(self, kernel: int, dilation: int, lead: int) -> Axis:
         """The same function from a longer or finer kernel, with `lead` zeros before the taps."""
+        trailing = kernel - 1 - self._places(dilation, lead)[-1]
+        begin, end = self.pad_begin + lead * dilation, self.pad_end + trailing * dilation
+        return Axis(self.size, kernel, self.stride, dilation, begin, end)
+
+    def refitted_taps(self, kernel: int, dilation: int, lead: int) -> TapTable:
+        """The taps of that kernel."""
+        places = self._places(dilation, lead)
+        return plain_table([places.index(at) if at in places else NO_TAP for at in range(kernel)])
+
+    def _places(self, dilation: int, lead: int) -> range:
         gap = self.dilation // dilation if self.kernel > 1 else 1
-        place = {lead + t * gap: t for t in range(self.kernel)}
-        begin = self.pad_begin + lead * dilation
-        end = self.pad_end + (kernel - 1 - max(place)) * dilation
-        table = plain_table([place.get(t, NO_TAP) for t in range(kernel)])
-        return Axis(self.size, kernel, self.stride, dilation, begin, end), table
+        return range(lead, lead + self.kernel * gap, gap)
 
     def blocked(self, inputs: int, outputs: int) -> Blocking:
         """Move each run of `inputs` positions, and each run of `outputs` results, into channels."""
         if inputs == outputs == 1:
             return Blocking(self, 1, 1, 0, 0, 0, self)
         reach = (outputs - 1) * self.stride + self.span
-        count = ceil_div(self.out, outputs)
+        size, count = self.known_size, ceil_div(self.out, outputs)
         # Runs that start where the input does need no Pad, and agree from layer to layer. Shifting them by the
         # padding is worth it only where it shortens the kernel.
         slack = -self.pad_begin % inputs
-        if count == 1 and self.size <= inputs:
+        if count == 1 and size <= inputs:
             shift, kernel, begin, slack = 0, 1, 0, -self.pad_begin
         elif ceil_div(reach + slack, inputs) == ceil_div(reach, inputs):
             shift, kernel, begin = 0, ceil_div(reach, inputs), (self.pad_begin + slack) // inputs
         else:
             shift, kernel, begin, slack = self.pad_begin, ceil_div(reach, inputs), 0, 0
         stride = max(outputs * self.stride // inputs, 1)
-        runs = (count - 1) * stride + kernel if shift else ceil_div(self.size, inputs)
+        runs = (count - 1) * stride + kernel if shift else ceil_div(size, inputs)
         axis = Axis(runs, kernel, stride, 1, begin).with_outputs(count)
-        return Blocking(self, inputs, outputs, shift, runs * inputs - self.size - shift, slack, axis)
+        return Blocking(self, inputs, outputs, shift, runs * inputs - size - shift, slack, axis)
 
     def same_padded(self, extra_first: bool) -> Axis:
-        """With the pads that `auto_pad` SAME stands for."""
-        total = max((ceil_div(self.size, self.stride) - 1) * self.stride + self.span - self.size, 0)
+        """With the pads that `auto_pad` SAME stands for. At an unknown size they are the most that it can ask."""
+        last_step = 1 if self.dynamic else (self.size - 1) % self.stride + 1
+        total = max(self.span - last_step, 0)
         return self.with_pads(*_halves(total, extra_first))
 
     def ceiled(self) -> Axis:
         """The floor-mode axis that has the outputs of `ceil_mode`: no window may start in the end padding."""
-        count = ceil_div(self.padded - self.span, self.stride) + 1
-        count -= (count - 1) * self.stride >= self.size + self.pad_begin
+        count = ceil_div(self.known_size + sum(self.pads) - self.span, self.stride) + 1
+        if (count - 1) * self.stride >= self.size + self.pad_begin:
+            count -= 1
         return self if count == self.out else self.with_outputs(count)
 
 
@@ -204,6 +238,11 @@ class Blocking:
     after: int
     slack: int  # How far into the folded window the source's first tap lies.
     axis: Axis
+
+    @property
+    def adds_zeros(self) -> bool:
+        """Whether the folded kernel has more places than the source has taps."""
+        return self.axis.kernel * self.inputs > self.source.kernel
 
     def table(self) -> TapTable:
         tap_at = {t * self.source.dilation + self.slack: t for t in range(self.source.kernel)}
@@ -224,6 +263,8 @@ class TransposedAxis(Axis):
 
     @property
     def out(self) -> int:
+        if self.dynamic:
+            return UNKNOWN
         return (self.size - 1) * self.stride + self.span + self.output_padding - self.pad_begin - self.pad_end
 
     def reads(self, output: int) -> list[tuple[int, int]]:
@@ -250,12 +291,22 @@ class TransposedAxis(Axis):
         )
         return Axis(self.size, kernel, 1, 1, begin).with_outputs(ceil_div(self.out, self.stride)), table
 
+    def same_padded(self, extra_first: bool) -> TransposedAxis:
+        """With the pads that leave `size * stride` outputs, as far as there are that many."""
+        begin, end = _halves(max(self.span + self.output_padding - self.stride, 0), extra_first)
+        return TransposedAxis(self.size, self.kernel, self.stride, self.dilation, begin, end, self.output_padding)
+
     def sized(self, out: int, extra_first: bool) -> TransposedAxis:
-        """With the pads that give `out` outputs, as `output_shape` and `auto_pad` ask."""
-        full = (self.size - 1) * self.stride + self.span + self.output_padding
+        """With the pads that give `out` outputs, as `output_shape` asks."""
+        full = (self.known_size - 1) * self.stride + self.span + self.output_padding
         begin, end = _halves(max(full - out, 0), extra_first)
-        grown = self.output_padding + max(out - full, 0)
-        return TransposedAxis(self.size, self.kernel, self.stride, self.dilation, begin, end, grown)
+        extra = self.output_padding + max(out - full, 0)
+        return TransposedAxis(self.size, self.kernel, self.stride, self.dilation, begin, end, extra)
+
+
+def _inside(first: int, step: int, count: int, size: int) -> range:
+    """Which of `count` positions, from `first` on and `step` apart, lie in `range(size)`."""
+    return range(max(ceil_div(-first, step), 0), min(ceil_div(size - first, step), count))
 
 
 def _halves(total: int, extra_first: bool) -> tuple[int, int]:

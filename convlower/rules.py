@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -22,36 +22,35 @@ if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
 
 L = TypeVar("L", bound=Layer)
-K = TypeVar("K")
 P = ParamSpec("P")
 
 
 class Stage(IntEnum):
     """The layers that a rule makes go on to later stages only, so the search ends."""
 
-    WEIGHTS = 0  # Sees the weights, and so only a source layer.
-    FORM = 10  # Reaches an ordinary 2-D window. Later stages see nothing else.
-    POOL = 20
-    REGROUP = 30
-    STRIDE = 40
-    KERNEL = 50
-    SPREAD = 55
-    FIT = 60
-    PAD = 70
-    BLOCKS = 80
-    GROUPS = 90
-    CHANNELS = 100
-    GROW = 110
-    STRIPS = 120
-    BORDER = 130
+    WEIGHTS = auto()  # Sees the weights, and so only a source layer.
+    FORM = auto()  # Reaches an ordinary 2-D window. Later stages see nothing else.
+    POOL = auto()  # Takes a pool's axes apart.
+    REGROUP = auto()  # Fills the array's lanes.
+    STRIDE = auto()  # Removes a stride.
+    KERNEL = auto()  # Cuts the kernel into pieces.
+    SPREAD = auto()  # Adds a stride, for a unit that needs one.
+    FIT = auto()  # Fills a small kernel with zeros.
+    PAD = auto()  # Pads the input once, before it is cut up.
+    BLOCKS = auto()  # Merges groups.
+    GROUPS = auto()  # Takes groups apart.
+    CHANNELS = auto()  # Cuts channels into chunks.
+    GROW = auto()  # Adds idle channels.
+    STRIPS = auto()  # Cuts the map into strips.
+    BORDER = auto()  # Exchanges pads for ones that the unit takes.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One way to compute a layer. It is run without weights to be priced, and again with them if it wins."""
+    """One way to compute a layer or a node. It is run without weights to be priced, and again with them if it wins."""
 
     label: str
-    build: Callable[[Builder, Any, Tensor], Tensor]
+    build: Callable[[Builder, Any, Any], Tensor | Sequence[Tensor]]
 
 
 def plan(
@@ -96,13 +95,18 @@ Lower = Callable[[Builder, Node, list[Tensor]], Tensor | Sequence[Tensor]]
 class OperatorPass:
     """Says an operator in the builder's verbs. It gets the node's operands as tensors, and gives its results."""
 
-    ops: tuple[str, ...]
+    ops: tuple[str, ...]  # One of another domain is written `com.example::Op`.
     lower: Lower
-    any_size: bool = False
+    any_size: bool = False  # It holds for symbolic sizes.
+    last_resort: bool = False  # It is asked only if every other pass declines.
+
+    @property
+    def label(self) -> str:
+        return self.lower.__name__.strip("_").replace("_", " ")
 
 
-def operator_pass(*ops: str, any_size: bool = False) -> Callable[[Lower], OperatorPass]:
-    return lambda lower: OperatorPass(ops, lower, any_size)
+def operator_pass(*ops: str, any_size: bool = False, last_resort: bool = False) -> Callable[[Lower], OperatorPass]:
+    return lambda lower: OperatorPass(ops, lower, any_size, last_resort)
 
 
 @dataclass(frozen=True)
@@ -123,9 +127,9 @@ class SurgeonPass:
 Pass = WindowPass | OperatorPass | GraphPass | SurgeonPass
 
 
-def installed(kind: type[K], first: Iterable[Pass] = ()) -> list[K]:
-    """The passes of one kind. `first` are the caller's own."""
-    return [each for each in (*first, *installed_passes()) if isinstance(each, kind)]
+def all_passes(own: Iterable[Pass] = ()) -> list[Pass]:
+    """The caller's own in their order, and then the installed ones, of which those with graphsurgeon go first."""
+    return [*own, *sorted(installed_passes(), key=lambda each: not isinstance(each, SurgeonPass))]
 
 
 @cache

@@ -9,7 +9,7 @@ from math import prod
 from operator import attrgetter, or_
 from typing import NamedTuple
 
-from convlower.geometry import ceil_div
+from convlower.geometry import UNKNOWN, ceil_div
 from convlower.layers import Conv, Layer, Pool
 from convlower.profile import Limit, WindowRule
 from convlower.profile.limit import ANY
@@ -33,6 +33,19 @@ class LimitViolation(NamedTuple):
     limit: str
     allowed: str
     observed: str
+    symbolic: bool = False  # The size is not known, so the limit cannot be shown to hold.
+
+    @classmethod
+    def of(cls, limit: str, allowed: object, observed: object) -> LimitViolation:
+        symbolic = observed == UNKNOWN
+        return cls(limit, str(allowed), "a symbolic size" if symbolic else str(observed), symbolic)
+
+
+def admits(limit: Limit, size: int) -> bool:
+    """A symbolic size may turn out to be any, so only a limit that rules out none admits it."""
+    if size == UNKNOWN:
+        return limit.values is None and limit.max is None and 1 in limit
+    return size in limit
 
 
 Observe = Callable[[Layer], Sequence[int]]
@@ -92,7 +105,10 @@ _REQUIREMENTS: dict[str, tuple[Topic, str, Callable[[Layer], bool]]] = {
 def round_units(layer: Layer) -> tuple[int, int]:
     """The positions that a round holds: for a round of one output column, and for one of one output row."""
     rows, columns = layer.axes[-2:]
-    return rows.size * columns.span, columns.size * rows.span
+    return (
+        UNKNOWN if rows.dynamic else rows.size * columns.span,
+        UNKNOWN if columns.dynamic else columns.size * rows.span,
+    )
 
 
 class Unit:
@@ -113,48 +129,67 @@ class Unit:
         return self._along[quantity, axis]
 
     def takes(self, layer: Layer, topics: Topic = Topic.ALL) -> bool:
-        if (objections := self._objections.get(layer)) is None:
-            objections = self._objections[layer.blank()] = reduce(
-                or_, (int(each[0]) for each in self._breaks(layer)), 0
-            )
+        """Whether the layer meets every limit on these topics."""
+        objections = self._objections.get(layer)
+        if objections is None:
+            objections = reduce(or_, (int(topic) for topic, _ in self._broken(layer)), 0)
+            self._objections[layer.without_weights()] = objections
         return not objections & int(topics)
 
-    def misses(self, layer: Layer) -> list[LimitViolation]:
-        return [
-            LimitViolation(key if "." in key else f"{self.section}.{key}", str(allowed), str(observed))
-            for _, key, allowed, observed in self._breaks(layer)
-        ]
+    def violations(self, layer: Layer) -> list[LimitViolation]:
+        return [violation for _, violation in self._broken(layer)]
 
-    def _breaks(self, layer: Layer) -> Iterator[tuple[Topic, str, object, object]]:
-        """The topic, key, allowed values and observed value of each limit that the layer breaks."""
+    def _broken(self, layer: Layer) -> Iterator[tuple[Topic, LimitViolation]]:
+        yield from self._broken_limits(layer)
+        yield from self._broken_requirements(layer)
+        yield from self._broken_products(layer)
+        if layer.op == "Conv":
+            yield from self._broken_buffers(layer)
+
+    def _broken_limits(self, layer: Layer) -> Iterator[tuple[Topic, LimitViolation]]:
         for key, limit, topic, observe in self._limits:
             values = observe(layer)
-            if all(map(limit.__contains__, values)) or (topic is Topic.SIZE and layer.dynamic):
+            counts = topic in (Topic.SIZE, Topic.CHANNELS)  # Elsewhere -1 is a crop of one, and not a symbolic size.
+            if all(admits(limit, value) if counts else value in limit for value in values):
                 continue
             # A map that is too small is mended by more border, and one that is too large by strips.
-            small = topic is Topic.SIZE and limit.at_least(values[0]) is not None
-            yield Topic.BORDER if small else topic, key, limit, values if len(values) > 1 else values[0]
-        for name in self.rule.require:
-            topic, shown, holds = _REQUIREMENTS[name]
-            if not holds(layer):
-                yield topic, "require", name, f"{shown} {_QUANTITIES[shown][1](layer)}" if shown else "ceil_mode"
-        for product in self.rule.products:
-            terms = [_QUANTITIES[term] for term in product.of]
-            topic = next(each for each in (Topic.SIZE, Topic.CHANNELS, Topic.KERNEL) if each in dict(terms))
-            steps = [product.channel_step if own is Topic.CHANNELS else 1 for own, _ in terms]
-            value = prod(ceil_div(prod(observe(layer)), step) for (_, observe), step in zip(terms, steps, strict=True))
-            if value > product.max and not (topic is Topic.SIZE and layer.dynamic):
-                yield topic, "products", f"{' x '.join(product.of)} at most {product.max}", value
-        if layer.op == "Conv":
-            yield from self._memory_breaks(layer)
-        elif isinstance(layer, Pool) and any(max(axis.pads) >= axis.kernel for axis in layer.axes):
-            yield Topic.BORDER, "pad", "less than the kernel, as runtimes do", _QUANTITIES["pad"][1](layer)
+            too_small = topic is Topic.SIZE and values[0] != UNKNOWN and limit.at_least(values[0]) is not None
+            observed = values if len(values) > 1 else values[0]
+            yield Topic.BORDER if too_small else topic, LimitViolation.of(f"{self.section}.{key}", limit, observed)
 
-    def _memory_breaks(self, layer: Layer) -> Iterator[tuple[Topic, str, object, object]]:
+    def _broken_requirements(self, layer: Layer) -> Iterator[tuple[Topic, LimitViolation]]:
+        for name in self.rule.require:
+            topic, quantity, holds = _REQUIREMENTS[name]
+            if not holds(layer):
+                observed = f"{quantity} {_QUANTITIES[quantity][1](layer)}" if quantity else "ceil_mode"
+                yield topic, LimitViolation.of(f"{self.section}.require", name, observed)
+        if isinstance(layer, Pool) and any(max(axis.pads) >= axis.kernel for axis in layer.axes):
+            pads = _QUANTITIES["pad"][1](layer)
+            yield Topic.BORDER, LimitViolation.of(f"{self.section}.pad", "less than the kernel, as runtimes do", pads)
+
+    def _broken_products(self, layer: Layer) -> Iterator[tuple[Topic, LimitViolation]]:
+        for product in self.rule.products:
+            factors, topics = [], set()
+            for topic, observe in (_QUANTITIES[term] for term in product.of):
+                size, step = prod(observe(layer)), product.channel_step if topic is Topic.CHANNELS else 1
+                factors.append(UNKNOWN if size == UNKNOWN else ceil_div(size, step))
+                topics.add(topic)
+            value = UNKNOWN if UNKNOWN in factors else prod(factors)
+            if value == UNKNOWN or value > product.max:
+                topic = next(each for each in (Topic.SIZE, Topic.CHANNELS, Topic.KERNEL) if each in topics)
+                allowed = f"{' x '.join(product.of)} at most {product.max}"
+                yield topic, LimitViolation.of(f"{self.section}.products", allowed, value)
+
+    def _broken_buffers(self, layer: Layer) -> Iterator[tuple[Topic, LimitViolation]]:
         memory, kernel = self._memory, layer.kernel
-        if memory.weight_bytes and (need := prod(kernel) * layer.group_in * memory.element_bytes) > memory.weight_bytes:
-            yield Topic.CHANNELS, "memory.weight_bytes", f"at most {memory.weight_bytes}", f"{need} for one filter"
-        if memory.input_bytes and len(kernel) > 1 and not layer.dynamic:
-            need = min(round_units(layer)) * prod(kernel[:-2]) * layer.in_channels * memory.element_bytes
-            if need > memory.input_bytes:
-                yield Topic.SIZE, "memory.input_bytes", f"at most {memory.input_bytes}", f"{need} for one round"
+        filter_bytes = prod(kernel) * layer.group_in * memory.element_bytes
+        if memory.weight_bytes and filter_bytes > memory.weight_bytes:
+            allowed = f"at most {memory.weight_bytes}"
+            yield Topic.CHANNELS, LimitViolation.of("memory.weight_bytes", allowed, f"{filter_bytes} for one filter")
+        if not memory.input_bytes or len(kernel) < 2:
+            return
+        rounds, position_bytes = round_units(layer), prod(kernel[:-2]) * layer.in_channels * memory.element_bytes
+        known = [positions * position_bytes for positions in rounds if positions != UNKNOWN]
+        if not known or min(known) > memory.input_bytes:
+            observed = UNKNOWN if UNKNOWN in rounds else f"{min(known)} for one round"
+            yield Topic.SIZE, LimitViolation.of("memory.input_bytes", f"at most {memory.input_bytes}", observed)

@@ -1,6 +1,4 @@
-"""The built-in rewrites. Window rules run in the order of their stages; an operator's passes are tried as listed."""
-
-from convlower.rules import Pass
+"""The built-in rewrites. Of plans that cost the same, the one that is listed first wins."""
 
 from .operators import (
     elementwise,
@@ -33,9 +31,91 @@ from .windows import (
     transposed,
 )
 
-_MODULES = (
-    *(batch_norm, simplify, idle_channels, gaps),
-    *(axes, depth, transposed, means, pools, regroup, strides, kernel, fit, borders, groups, channels, strips),
-    *(elementwise, expansions, shapes, indexing, reductions, products, recurrent, norms, resize),
+_ON_THE_WHOLE_GRAPH = (batch_norm.fold_batch_norm, simplify.skip_detours, idle_channels.prune_channels)
+
+_FOR_WINDOWS = (
+    gaps.skip_gaps,
+    axes.add_unit_axis,
+    axes.merge_axes,
+    axes.split_batch,
+    axes.keep_layout,
+    depth.frame_by_frame,
+    depth.frames_as_batch,
+    depth.frames_as_rows,
+    depth.frames_in_bands,
+    transposed.transposed_by_phases,
+    means.mean_as_conv,
+    means.mend_borders,
+    pools.floor_mode,
+    pools.single_tap,
+    pools.pool_depth,
+    pools.cascade,
+    pools.separate_axes,
+    pools.split_pool,
+    regroup.regroup_phases,
+    regroup.regroup_windows,
+    strides.subsample_input,
+    strides.split_stride,
+    strides.gather_phases,
+    strides.raise_stride,
+    kernel.split_kernel,
+    fit.drop_zero_taps,
+    fit.drop_dead_taps,
+    fit.fit_window,
+    borders.pad_first,
+    borders.pad_pool_first,
+    borders.exchange_pads,
+    groups.repeat_channels,
+    groups.merge_groups,
+    groups.split_groups,
+    channels.split_channels,
+    channels.grow_channels,
+    strips.cut_strips,
 )
-PASSES = tuple(dict.fromkeys(each for module in _MODULES for each in vars(module).values() if isinstance(each, Pass)))
+
+_FOR_OPERATORS = (
+    elementwise.elementwise,
+    elementwise.quantize,
+    elementwise.cast_like,
+    expansions.gelu,
+    expansions.hard_swish,
+    expansions.mish,
+    expansions.swish,
+    expansions.celu,
+    expansions.or_equal,
+    expansions.sum_of_many,
+    expansions.mean_of_many,
+    shapes.reshape,
+    shapes.transpose,
+    shapes.space_to_depth,
+    shapes.depth_to_space,
+    shapes.concat,
+    shapes.split,
+    shapes.slice_,
+    shapes.pad,
+    shapes.tile,
+    indexing.gather_by_slices,
+    indexing.gather,
+    indexing.scatter_by_slices,
+    indexing.scatter,
+    indexing.by_element,
+    indexing.grid_sample,
+    reductions.reduce,
+    reductions.global_pool,
+    reductions.softmax,
+    reductions.along_one_axis,
+    reductions.top_k,
+    products.matmul,
+    products.einsum,
+    products.einsum_expanded,
+    recurrent.unroll,
+    norms.per_position,
+    norms.instance_norm,
+    norms.instance_norm_expanded,
+    norms.group_norm,
+    norms.layer_norm,
+    norms.layer_norm_expanded,
+    resize.resize,
+)
+
+PASSES = (*_ON_THE_WHOLE_GRAPH, *_FOR_WINDOWS, *_FOR_OPERATORS)

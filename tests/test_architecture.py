@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import re
 import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
@@ -45,6 +46,67 @@ def libraries(module):
     if module not in IMPORTS:
         return {module.partition(".")[0]} - sys.stdlib_module_names
     return set().union(*map(libraries, IMPORTS[module]))
+
+
+# Each line imports only from those above it, and from itself. docs/architecture.md has the same list.
+ORDER = [
+    "errors",
+    "support geometry",
+    "graph",
+    "layers profile",
+    "onnx_io units packing",
+    "device",
+    "verification",
+    "build",
+    "rules simulator",
+    "lowering",
+    "report",
+    "compiler",
+    "api passes",
+    "cli",
+    "__main__",
+]
+LEVELS = {f"convlower.{name}": level for level, names in enumerate(ORDER) for name in names.split()}
+
+
+def folder(module):
+    return ".".join(module.split(".")[:2])
+
+
+def test_imports_run_down_the_order():
+    assert {folder(name) for name in FILES} - {"convlower"} == set(LEVELS)
+    upward = [
+        (name, module)
+        for name, modules in IMPORTS.items()
+        for module in modules
+        if name != "convlower" and folder(module) in LEVELS and folder(module) != folder(name)
+        if LEVELS[folder(module)] >= LEVELS[folder(name)]
+    ]
+    assert upward == []
+
+
+def test_the_manual_gives_the_order():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (\d+) \| (.*?) \|", page, re.MULTILINE)
+    named = {f"convlower.{name}": int(level) for level, cell in rows for name in re.findall(r"`(\w+)", cell)}
+    assert named == {name: level + 1 for name, level in LEVELS.items() if name != "convlower.__main__"}
+
+
+def reached(module):
+    """All of the package's modules that it imports, itself or through others."""
+    found, pending = set(), [module]
+    while pending:
+        new = (IMPORTS[pending.pop()] & set(FILES)) - found
+        found |= new
+        pending += new
+    return found
+
+
+def test_the_verifier_shares_no_rewriting_code():
+    rewriting = [
+        f"convlower.{name}" for name in ["build", "lowering", "rules", "passes", "graph.forms", "graph.physical"]
+    ]
+    assert [name for name in reached("convlower.verification") if within(name, *rewriting)] == []
 
 
 def test_the_core_never_imports_the_passes():

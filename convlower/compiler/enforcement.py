@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from convlower.compiler.options import Options
-from convlower.device.legality import Violation
-from convlower.errors import BudgetError, InputError, NotLegalError
-from convlower.lowering.walk import SYMBOLIC
-from convlower.report import Figures
+from convlower.errors import BudgetError, Decline, InputError, NeedsSizes, NotLegalError, TooManyNodes
+from convlower.report import Report
 from convlower.support.text import printable
 
 _SHOWN = 5
 
 
-def refuse_violations(violations: Sequence[Violation], target: str, symbolic_inputs: Sequence[str]) -> None:
-    needs_sizes = next((each for each in violations if SYMBOLIC in each.reason), None)
-    if needs_sizes and symbolic_inputs:
-        raise InputError(printable(f"{needs_sizes} (symbolic inputs: {', '.join(symbolic_inputs)})"))
+def refuse_violations(report: Report, refusals: Mapping[str, Decline], symbolic_inputs: Sequence[str]) -> None:
+    """The error's kind follows from the reason codes: a cause that an option removes goes first."""
+    violations = report.violations
+    for each in violations:
+        if isinstance(refusals.get(each.node), NeedsSizes):
+            raise InputError(printable(f"{each} (symbolic inputs: {', '.join(symbolic_inputs)})"))
+    for each in violations:
+        if isinstance(refusals.get(each.node), TooManyNodes):
+            raise BudgetError(printable(f"{each.node} ({each.op}): {each.reason}; --max-nodes raises the budget"))
     if violations:
         explained_first = sorted(violations, key=lambda each: not each.reason)
         lines = [printable(str(each)) for each in explained_first[:_SHOWN]]
         if len(violations) > _SHOWN:
             lines.append(f"and {len(violations) - _SHOWN} more")
-        raise NotLegalError("\n  ".join([f"the model cannot be made legal for {target}:", *lines]))
+        raise NotLegalError("\n  ".join([f"the model cannot be made legal for {report.target}:", *lines]))
 
 
-def refuse_overspending(figures: Figures, options: Options) -> None:
+def refuse_overspending(report: Report, options: Options) -> None:
+    """Budgets are held against the figures of the written model, however that came about."""
+    figures = report.after
+    assert figures is not None
+    if figures.nodes > options.max_nodes:
+        message = f"the lowered model takes {figures.nodes:,} nodes, and --max-nodes is {options.max_nodes:,}"
+        if largest := max(report.layers, key=lambda each: each.after.nodes, default=None):
+            message += f"; the most are for {largest.name} ({largest.op}), which takes {largest.after.nodes:,}"
+        raise BudgetError(printable(message))
     budgets = (
         ("estimated cycles", figures.cycles, "--max-cycles", options.max_cycles),
         ("weight bytes", figures.weight_bytes, "--max-weight-bytes", options.max_weight_bytes),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import ceil, prod
 from operator import add
 from typing import NamedTuple
@@ -9,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from convlower.errors import Decline
-from convlower.geometry import ceil_div
+from convlower.geometry import UNKNOWN, ceil_div
 from convlower.graph import ir
 from convlower.graph.ir import Graph, Node, Value
-from convlower.graph.ops import QDQ, RESHAPES, Trait, has
+from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers import Conv, Layer, windows
 from convlower.profile import MacArray, Target
 from convlower.units import round_units
+
+# Work that grows with a symbolic size is weighed against the price of nodes as if it were done this many times.
+_SYMBOLIC_WEIGHT = 4096
 
 
 class Cost(NamedTuple):
@@ -26,13 +30,10 @@ class Cost(NamedTuple):
     bytes_moved: int = 0
     rounds: int = 0
     im2col_bytes: int = 0  # What would be moved if each Conv's input were expanded into a matrix.
-    roundings: int = 0  # Partial sums of a quantized layer that are rounded.
+    per_position: int = 0  # The work of nodes of symbolic size for each position. The figures above leave them out.
 
     def plus(self, other: Cost) -> Cost:
         return Cost(*map(add, self, other))
-
-    def times(self, count: int) -> Cost:
-        return Cost(*(figure * count for figure in self))
 
     def utilisation(self, array: MacArray | None) -> float | None:
         """The share of the array's multiplier slots that hold a multiplication."""
@@ -42,14 +43,23 @@ class Cost(NamedTuple):
 
 
 def ranking(cost: Cost, target: Target) -> tuple[int, ...]:
-    """Orders plans: exact before rounded, then the cheapest."""
-    work = (cost.cycles,) if target.array else (cost.multiplications, cost.cycles)
-    return (cost.roundings, *work, cost.bytes_moved, cost.nodes)
+    """Orders costs: the least work first, with each node at its price; then the least traffic, and the fewest nodes."""
+    work = cost.cycles if target.array else cost.multiplications
+    work += cost.per_position * _SYMBOLIC_WEIGHT + cost.nodes * target.node_price
+    return work, cost.cycles, cost.bytes_moved, cost.nodes
 
 
 def positions(conv: Conv) -> int:
     """How many times each tap is applied."""
     return conv.batch * prod((conv.in_shape if conv.transposed else conv.out_shape)[2:])
+
+
+def at_one_position(conv: Conv) -> Conv:
+    """The layer for one sample and one output along each symbolic axis: what its work is a multiple of."""
+    axes = tuple(axis.strip(1) if axis.dynamic else axis for axis in conv.axes)
+    if conv.transposed:
+        axes = tuple(replace(axis, size=1) if axis.dynamic else axis for axis in conv.axes)
+    return replace(conv, batch=1 if conv.batch == UNKNOWN else conv.batch, axes=axes)
 
 
 def compute_cycles(conv: Conv, array: MacArray, nonzero: ir.Array | None = None) -> int:
@@ -70,22 +80,23 @@ def compute_cycles(conv: Conv, array: MacArray, nonzero: ir.Array | None = None)
 
 
 def node_cost(node: Node, target: Target) -> Cost:
-    """A tensor of symbolic size counts as empty."""
-    if has(node, Trait.FREE) or (node.op in RESHAPES and not (target.cost.reshape_moves_data and _repacks(node))):
+    if has(node, Trait.FREE) or (has(node, Trait.RESHAPE) and not (target.cost.reshape_moves_data and _repacks(node))):
         return Cost(nodes=1)
     layer = windows.describe(node) if windows.weight_of(node) else None
     if isinstance(layer, Conv):
-        return Cost(nodes=1) if layer.dynamic else _conv_cost(node, layer, target)
+        return _dynamic_conv_cost(layer, target) if layer.dynamic else _conv_cost(node, layer, target)
     written = sum(value.size for value in node.outputs)
     read = written if node.op in ("Slice", "Gather") else sum(value.size for value in node.operands)
     moved = (read + written) * target.memory.element_bytes
-    cycles = total_cycles(node.op, 0, moved, 0, target)
-    return Cost(nodes=1, cycles=cycles, bytes_moved=moved, im2col_bytes=moved)
+    cycles = total_cycles(qualified_name(node), 0, moved, 0, target)
+    return Cost(
+        nodes=1, cycles=cycles, bytes_moved=moved, im2col_bytes=moved, per_position=_dynamic_traffic(node, target)
+    )
 
 
 def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
     """No plan costs less. Only regrouping can put more filters side by side than a group has."""
-    if not isinstance(layer, Conv) or layer.transposed:
+    if not isinstance(layer, Conv) or layer.transposed or layer.dynamic or layer.tap_mask:
         return Cost()
     work = layer.batch * layer.out_channels * layer.group_in * prod(axis.live_reads() for axis in layer.axes)
     if (array := target.array) is None:
@@ -108,7 +119,7 @@ def peak_memory(graph: Graph, target: Target) -> dict[Node, int]:
     storage: dict[Value, Value] = {}
     last_use: dict[Value, int] = {}
     for index, node in enumerate(graph.nodes):
-        if node.op in RESHAPES or node.op in (*QDQ, "Identity"):
+        if has(node, Trait.RESHAPE) or has(node, Trait.QDQ) or node.op == "Identity":
             storage[node.outputs[0]] = storage.get(node.operands[0], node.operands[0])
         last_use |= {storage.get(value, value): index for value in (*node.outputs, *node.reads())}
     last_use |= {storage.get(value, value): len(graph.nodes) for value in graph.outputs}
@@ -140,6 +151,24 @@ def _conv_cost(node: Node, conv: Conv, target: Target) -> Cost:
     expanded = (positions(conv) * prod(conv.kernel) * conv.in_channels + fixed) * size
     cycles = total_cycles(node.op, compute, moved, weights * size, target)
     return Cost(1, multiplications, compute, cycles, moved, rounds, expanded)
+
+
+def _dynamic_conv_cost(conv: Conv, target: Target) -> Cost:
+    conv = at_one_position(conv)
+    if target.array is not None:
+        return Cost(nodes=1, per_position=compute_cycles(conv, target.array))
+    weights = conv.out_channels * conv.group_in * prod(conv.kernel)
+    return Cost(nodes=1, per_position=weights * positions(conv))
+
+
+def _dynamic_traffic(node: Node, target: Target) -> int:
+    """The cycles for which a node moves its tensors of symbolic size, at one position."""
+    rate = target.memory.bytes_per_cycle
+    if node.outputs[0].size or not rate or target.array is None:
+        return 0
+    shapes = [value.shape for value in (*node.operands, *node.outputs) if value.shape and not value.size]
+    elements = sum(prod(size for size in shape if size != UNKNOWN) for shape in shapes)
+    return ceil(elements * target.memory.element_bytes / rate)
 
 
 def _rounds(conv: Conv) -> tuple[int, int]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from convlower.device.cost import compute_cycles, positions
+from convlower.device.cost import at_one_position, compute_cycles, positions
 from convlower.device.legality import Constraints
-from convlower.graph.ir import Node
+from convlower.graph.ir import DType, Node, Shape
 from convlower.layers import Conv, Layer
 from convlower.onnx_io.signatures import obstacle
 from convlower.profile import Target
@@ -49,6 +49,8 @@ class Device(Constraints):
         """Whether the layer leaves enough of the array idle to be worth regrouping."""
         if self.array is None or not self.settings.optimize:
             return False
+        if conv.dynamic:  # The share of idle lanes is the same at any size.
+            conv = at_one_position(conv)
         work = conv.out_channels * conv.group_in * prod(conv.kernel) * positions(conv)
         slots = compute_cycles(conv, self.array) * self.array.input_lanes * self.array.output_lanes
         return work < _BUSY_ENOUGH * slots
@@ -60,9 +62,17 @@ class Device(Constraints):
 
     def objection(self, node: Node) -> str | None:
         """Why the node's operator may not be used as it is. Windows and tensor shapes are asked apart."""
-        for miss in self.op_violations(node):
-            return f"{miss.limit} allows {miss.allowed}, and {miss.observed} is needed"
+        for broken in self.op_violations(node):
+            return f"{broken.limit} allows {broken.allowed}, and {broken.observed} is needed"
         return obstacle(node, self.settings.source_opset, self.settings.opset)
+
+    def holds(self, shape: Shape) -> bool:
+        """Whether a tensor of this shape can be a value as it is, in at most the four axes that rewrites work with."""
+        return len(shape) <= 4 and self.fits(shape)
+
+    def computes_in_half(self, dtype: DType | None) -> bool:
+        """Whether floats of this type are float16 on the device, and overflow past 65,504."""
+        return dtype == "float16" or (dtype == "float32" and self.target.float_type == "float16")
 
     def runs(self, op: str) -> bool:
         """Whether the operator is allowed, and runs on the device itself."""

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convlower.graph.ir import UNKNOWN, Graph, Node, Shape, Value
+from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, Layer, windows
 from convlower.layers.quantization import quant_params
 from convlower.profile import OpLimits, Target
 from convlower.profile.limit import ANY
-from convlower.units import LimitViolation, Unit
+from convlower.units import LimitViolation, Unit, admits
 
 _SECTIONS = ("conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", "average_pool")
 _AXES = ("batch", "channels", "height", "width")
 _DEFAULT_MODES = {"Pad": "constant", "Resize": "nearest", "DepthToSpace": "DCR"}
+_ALWAYS_ALLOWED = (*windows.LOWERABLE, "Constant")  # Windows have sections of their own.
 _NO_LIMITS = OpLimits()
 
 
@@ -29,6 +31,10 @@ class Violation:
     observed: str
     mendable: bool | None = None  # Whether `compile` removes it; None where that was not tried.
     reason: str = ""  # Why it does not.
+
+    @classmethod
+    def at(cls, node: str, op: str, broken: LimitViolation) -> Violation:
+        return cls(node, op, broken.limit, broken.allowed, broken.observed)
 
     def __str__(self) -> str:
         text = f"{self.node} ({self.op}): {self.limit} allows {self.allowed}, found {self.observed}"
@@ -49,7 +55,9 @@ class Constraints:
         """None if the operator is not allowed."""
         if op in self.target.ops:
             return self.target.ops[op] or None
-        return _NO_LIMITS if self.target.other_ops or op in (*windows.LOWERABLE, "Constant") else None
+        if op in _ALWAYS_ALLOWED or (self.target.other_ops and "::" not in op):
+            return _NO_LIMITS
+        return None
 
     def fits(self, shape: Shape) -> bool:
         """Whether a computed tensor may have this shape."""
@@ -63,65 +71,51 @@ class Constraints:
             return []
         units = self._units.get(self._section(layer), [])
         return (
-            units + self._units["depthwise"] if isinstance(layer, Conv) and layer.depthwise and layer.plain else units
+            units + self._units["depthwise"]
+            if isinstance(layer, Conv) and layer.depthwise and layer.ordinary
+            else units
         )
 
     def layer_violations(self, layer: Layer) -> list[LimitViolation]:
         """What the nearest alternative objects to."""
         unsupported = [LimitViolation(self._section(layer), "none", f"a {len(layer.axes)}-D {layer.op}")]
-        return min((unit.misses(layer) for unit in reversed(self.units(layer))), key=len, default=unsupported)
+        return min((unit.violations(layer) for unit in reversed(self.units(layer))), key=len, default=unsupported)
 
     def op_violations(self, node: Node) -> Iterator[LimitViolation]:
         """The limits of `ops`."""
-        limits, key = self.op_limits(node.op), f"ops.{node.op}"
+        op = qualified_name(node)
+        limits, key = self.op_limits(op), f"ops.{op}"
         if limits is None:
-            yield LimitViolation(key if node.op in self.target.ops else "other_ops", "none", node.op)
-            return
-        if limits is _NO_LIMITS:
-            return
-        if node.op == "Slice" and limits.step != ANY:
-            computed = node.input(4)
-            steps = node.attrs.get("steps", (1,)) if computed is None else computed.data
-            if steps is None or not all(int(step) in limits.step for step in steps):
-                yield LimitViolation(
-                    f"{key}.step", str(limits.step), "computed" if steps is None else str(list(map(int, steps)))
-                )
-        if node.op == "Pad" and len(pads := node.attrs.get("pads", ())) == 8:
-            padded = [axis for axis in range(4) if pads[axis] or pads[axis + 4]]
-            if not all(axis in limits.axis for axis in padded):
-                yield LimitViolation(f"{key}.axis", str(limits.axis), str(padded))
-        if node.op == "Concat":
-            if len(node.inputs) not in limits.inputs:
-                yield LimitViolation(f"{key}.inputs", str(limits.inputs), str(len(node.inputs)))
-            if len(node.outputs[0].shape or ()) == 4 and node.attrs["axis"] % 4 not in limits.axis:
-                yield LimitViolation(f"{key}.axis", str(limits.axis), str(node.attrs["axis"] % 4))
-        if (
-            limits.modes is not None
-            and (mode := node.attrs.get("mode", _DEFAULT_MODES.get(node.op))) not in limits.modes
-        ):
-            yield LimitViolation(f"{key}.modes", ", ".join(limits.modes), str(mode))
+            yield LimitViolation(key if op in self.target.ops or op != node.op else "other_ops", "none", op)
+        elif limits is not _NO_LIMITS:
+            yield from (each._replace(limit=f"{key}.{each.limit}") for each in _attribute_violations(node, limits))
 
     def tensor_violations(self, value: Value) -> Iterator[LimitViolation]:
         if value.name and value.shape is not None and not self.fits(value.shape):
-            for key, allowed, observed in self._shape_violations(value.shape, value.constant):
-                yield LimitViolation(key, allowed, f"{observed} in {value.name} {_shown(value.shape)}")
+            for each in self._shape_violations(value.shape, value.constant):
+                yield each._replace(observed=f"{each.observed} in {value.name} {_shown(value.shape)}")
+
+    def node_violations(self, node: Node) -> list[LimitViolation]:
+        """The limits that a node breaks by its operator, its window, and the tensors that it makes."""
+        made = [*(value for body in node.bodies for value in body.inputs), *node.outputs]
+        of_tensors = (each for value in made for each in self.tensor_violations(value))
+        return [*self.op_violations(node), *self._window_violations(node), *of_tensors]
 
     def violations(self, graph: Graph, opset: int) -> list[Violation]:
         """Every broken limit. A constant is blamed on the first node that reads it."""
         found = []
         if opset not in self.target.opset:
             found.append(Violation(graph.name, "model", "opset", str(self.target.opset), str(opset)))
-        found += [Violation(v.name, "input", *miss) for v in graph.inputs for miss in self.tensor_violations(v)]
+        for value in graph.inputs:
+            found += [Violation.at(value.name, "input", each) for each in self.tensor_violations(value)]
         seen: set[Value] = set()
         for node in graph.walk():
-            stored = [
-                v for v in dict.fromkeys(node.operands) if v.data is not None and not v.producer and v not in seen
-            ]
-            seen.update(stored)
-            tensors = [*stored, *(value for body in node.bodies for value in body.inputs), *node.outputs]
-            misses = [*self.op_violations(node), *self._window_violations(node)]
-            misses += [miss for value in tensors for miss in self.tensor_violations(value)]
-            found += [Violation(node.name, node.op, *miss) for miss in misses]
+            broken = self.node_violations(node)
+            for value in node.operands:
+                if value.data is not None and value.producer is None and value not in seen:
+                    seen.add(value)
+                    broken += self.tensor_violations(value)
+            found += [Violation.at(node.name, node.op, each) for each in broken]
         return found
 
     def _window_violations(self, node: Node) -> Iterator[LimitViolation]:
@@ -136,8 +130,8 @@ class Constraints:
             yield LimitViolation("auto_pad", "explicit pads", windows.auto_pad(node))
         if (allowed := self.target.dtypes) is not None and isinstance(layer, Conv):
             x = node.operands[0]
-            grid = quant_params(x.producer) if x.producer and x.producer.op == "DequantizeLinear" else x.quant
-            if (dtype := grid.dtype if grid else x.dtype) is not None and dtype.name not in allowed:
+            quant = quant_params(x.producer) if x.producer and x.producer.op == "DequantizeLinear" else x.quant
+            if (dtype := quant.dtype if quant else x.dtype) is not None and dtype.name not in allowed:
                 yield LimitViolation("dtypes", ", ".join(allowed), dtype.name)
 
     def _section(self, layer: Layer) -> str:
@@ -154,8 +148,31 @@ class Constraints:
             yield LimitViolation("tensor.rank", str(self.target.tensor.rank), str(len(shape)))
         if len(shape) == 4 and not constant:
             for axis, key, limit in self._axis_limits:
-                if shape[axis] != UNKNOWN and shape[axis] not in limit:
-                    yield LimitViolation(f"tensor.{key}", str(limit), str(shape[axis]))
+                if not admits(limit, shape[axis]):
+                    yield LimitViolation.of(f"tensor.{key}", limit, shape[axis])
+
+
+def _attribute_violations(node: Node, limits: OpLimits) -> Iterator[LimitViolation]:
+    """Each is named by its key within the operator's limits."""
+    if node.op == "Slice" and limits.step != ANY:
+        operand = node.input(4)
+        steps = node.attrs.get("steps", (1,)) if operand is None else operand.data
+        if steps is None:
+            yield LimitViolation.of("step", limits.step, "computed")
+        elif not all(int(step) in limits.step for step in steps):
+            yield LimitViolation.of("step", limits.step, list(map(int, steps)))
+    if node.op == "Pad" and len(pads := node.attrs.get("pads", ())) == 8:
+        padded = [axis for axis in range(4) if pads[axis] or pads[axis + 4]]
+        if not all(axis in limits.axis for axis in padded):
+            yield LimitViolation.of("axis", limits.axis, padded)
+    if node.op == "Concat":
+        if len(node.inputs) not in limits.inputs:
+            yield LimitViolation.of("inputs", limits.inputs, len(node.inputs))
+        if len(node.outputs[0].shape or ()) == 4 and node.attrs["axis"] % 4 not in limits.axis:
+            yield LimitViolation.of("axis", limits.axis, node.attrs["axis"] % 4)
+    mode = node.attrs.get("mode", _DEFAULT_MODES.get(node.op))
+    if limits.modes is not None and mode not in limits.modes:
+        yield LimitViolation.of("modes", ", ".join(limits.modes), mode)
 
 
 def _shown(shape: Shape) -> str:

@@ -1,12 +1,12 @@
 """The forms that a tensor of any rank can take among the values that a target allows.
 
 A `View` is one value read in another shape or order. A `Joined` is a concatenation that has not been carried out:
-the frames of a clip, or the samples of a batch. Neither costs a node until something needs the plain value.
+the frames of a clip, or the samples of a batch. Neither costs a node until it has to be materialised.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -41,21 +41,23 @@ class View:
     @property
     def materialised(self) -> bool:
         """Whether the value is the tensor itself."""
-        return not self.factors and (self.shape == self.value.shape or not is_static(self.shape))
+        return not self.factors and (self.shape == self.value.shape or self.dynamic)
 
     @property
-    def form(self) -> Hashable:
-        """Equal for tensors on which the same plan has the same cost."""
-        return self.value.shape, self.shape, self.factors, self.dtype, self.quant is None
+    def dynamic(self) -> bool:
+        """Such a tensor has no lazy form: nothing is known of where its elements lie."""
+        return not is_static(self.shape)
 
     def views(self) -> Iterator[View]:
         yield self
 
     def by_axis(self) -> list[list[Factor]] | None:
         """The factors of each axis; None where an axis begins or ends inside one."""
-        pending, axes = list(self.factors or [(prod(self.shape), 1)])[::-1], []
+        pending = list(reversed(self.factors or [(prod(self.shape), 1)]))
+        axes = []
         for size in self.shape:
-            axes.append(own := list[Factor]())
+            own: list[Factor] = []
+            axes.append(own)
             while size > 1:
                 length, step = pending.pop()
                 if size % length and length % size:
@@ -68,6 +70,7 @@ class View:
         return axes
 
     def transposed(self, perm: Sequence[int]) -> View | None:
+        """None where the axes cannot be told apart without moving the elements."""
         if (axes := self.by_axis()) is None:
             return None
         merged: list[Factor] = []
@@ -98,8 +101,8 @@ class Joined:
         return False
 
     @property
-    def form(self) -> Hashable:
-        return self.axis, tuple(part.form for part in self.parts)
+    def dynamic(self) -> bool:
+        return False
 
     @property
     def runs(self) -> list[range]:
@@ -112,6 +115,13 @@ class Joined:
 
 
 Tensor = View | Joined
+
+
+def with_values(x: Tensor, replacement: Callable[[Value], Value]) -> Tensor:
+    """The same form, of other values."""
+    if isinstance(x, Joined):
+        return Joined(tuple(with_values(part, replacement) for part in x.parts), x.axis, x.shape)
+    return View(replacement(x.value), x.shape, x.factors)
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

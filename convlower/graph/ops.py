@@ -67,6 +67,11 @@ def is_standard(node: Node) -> bool:
     return not node.domain or (node.domain == CONTRIB and node.op in QDQ)
 
 
+def qualified_name(node: Node) -> str:
+    """As profiles and passes write the operator: `Relu`, or `com.microsoft::FusedConv`."""
+    return node.op if is_standard(node) else f"{node.domain}::{node.op}"
+
+
 def has(node: Node, trait: Trait) -> bool:
     """An operator of another domain has no trait, whatever its name."""
     return node.op in _MEMBERS[trait] and is_standard(node)

@@ -1,4 +1,4 @@
-"""Carriers: shapes of at most four axes that hold a tensor's elements in the same order."""
+"""Physical shapes: those of at most four axes in which a value can hold a tensor's elements, in the same order."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ def merges(shape: Shape) -> tuple[Shape, ...]:
     return tuple(dict.fromkeys(tuple(prod(shape[a:b]) for a, b in pairwise(each)) for each in cuts))
 
 
-def axis_in(carrier: Shape, shape: Shape, axis: int, whole: bool) -> int | None:
-    """The carrier's axis that starts with `axis`: or, if `whole`, that is `axis` and nothing else."""
-    if carrier == shape:
+def axis_in(physical: Shape, shape: Shape, axis: int, whole: bool) -> int | None:
+    """The physical shape's axis that starts with `axis`: or, if `whole`, that is `axis` and nothing else."""
+    if physical == shape:
         return axis
     outer, size = prod(shape[:axis]), shape[axis]
-    for index in reversed(range(len(carrier))):
-        if prod(carrier[:index]) == outer and (carrier[index] == size if whole else carrier[index] % size == 0):
+    for index in reversed(range(len(physical))):
+        if prod(physical[:index]) == outer and (physical[index] == size if whole else physical[index] % size == 0):
             return index
     return None
 
 
-def labels_in(carrier: Shape, shape: Shape, labels: Sequence[Hashable]) -> list[Hashable] | None:
-    """The label of each carrier axis, None for those of size 1; or None if one would mix axes of different labels."""
+def labels_in(physical: Shape, shape: Shape, labels: Sequence[Hashable]) -> list[Hashable] | None:
+    """The label of each physical axis, None for those of size 1; or None if one would mix axes of different labels."""
     runs: list[tuple[Hashable, int]] = []
     for size, label in zip(shape, labels, strict=True):
         if size > 1:
             runs.append((label, size * (runs.pop()[1] if runs and runs[-1][0] == label else 1)))
     found: list[Hashable] = []
-    for size in carrier:
+    for size in physical:
         if size > 1:
             label, left = runs.pop(0)
             if left % size:

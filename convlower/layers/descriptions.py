@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Literal, Self
 
-from convlower.geometry import Axis, TapTable, TransposedAxis, ceil_div, plain_table
+from convlower.geometry import NO_TAP, UNKNOWN, Axis, TapTable, TransposedAxis, ceil_div, plain_table
 from convlower.graph.ir import QuantParams, Shape
 from convlower.layers.filters import Filters
+from convlower.layers.taps import TapMask
 
-# Stands for a symbolic size while planning. Only rewrites that hold for every size ever see it.
-STAND_IN_SIZE = 720
 # `mean` counts padding as zeros; `inner_mean` divides by the number of real inputs under the window.
 PoolKind = Literal["max", "mean", "inner_mean"]
 
@@ -27,13 +26,15 @@ class Epilogue:
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
+    """A size that is symbolic is UNKNOWN: that may be the batch, an axis's size, or a pool's groups."""
+
     batch: int
     groups: int
     axes: tuple[Axis, ...]
     group_in: int = 1
     group_out: int = 1
     quantized: bool = False
-    dynamic: bool = False  # Some size is symbolic.
+    finite_input: bool = True  # Otherwise it may hold infinities, which a weight of zero would turn into NaN.
     epilogue: Epilogue | None = field(default=None, compare=False)
 
     @property
@@ -61,6 +62,10 @@ class Layer:
         return (self.batch, self.out_channels, *(axis.out for axis in self.axes))
 
     @property
+    def dynamic(self) -> bool:
+        return UNKNOWN in self.in_shape
+
+    @property
     def transposed(self) -> bool:
         return isinstance(self.axes[0], TransposedAxis)
 
@@ -73,12 +78,11 @@ class Layer:
         return all(axis.pointwise for axis in self.axes)
 
     @property
-    def plain(self) -> bool:
+    def ordinary(self) -> bool:
         """Whether it is an ordinary 2-D window, the kind that most rules take."""
         return len(self.axes) == 2 and not self.transposed
 
-    def blank(self) -> Self:
-        """The description alone."""
+    def without_weights(self) -> Self:
         return self
 
     def on(self, axes: Sequence[Axis]) -> Self:
@@ -103,8 +107,11 @@ class Layer:
 class Conv(Layer):
     """A Conv or, on transposed axes, a ConvTranspose. `filters` is None while plans are only being priced."""
 
+    tap_mask: TapMask | None = None  # Which taps have any weight, unless all do.
+    headroom: int = 1  # Its partial sums are within float16's range once they are divided by this.
     filters: Filters | None = field(default=None, compare=False)
     biased: bool = field(default=True, compare=False)
+    zero_filled: bool = field(default=False, compare=False)  # A rewrite put zeros where real inputs meet them.
 
     @property
     def op(self) -> str:
@@ -116,16 +123,20 @@ class Conv(Layer):
 
     @property
     def is_zero(self) -> bool:
-        return self.filters is not None and self.filters.is_zero
+        return self.tap_mask is not None and self.tap_mask.empty
 
-    def blank(self) -> Self:
+    def without_weights(self) -> Self:
         return self if self.filters is None else replace(self, filters=None)
 
     def on(self, axes: Sequence[Axis]) -> Self:
         kernel = tuple(axis.kernel for axis in axes)
         if kernel == self.kernel:
             return replace(self, axes=tuple(axes))
-        return self._derive(lambda filters: filters.reshaped(kernel), axes=tuple(axes))
+        return self._derive(
+            lambda filters: filters.reshaped(kernel),
+            axes=tuple(axes),
+            tap_mask=self.tap_mask and self.tap_mask.reshaped(kernel),
+        )
 
     def taps(self, taps: Sequence[range]) -> Self:
         axes = [axis.taps(piece) for axis, piece in zip(self.axes, taps, strict=True)]
@@ -133,9 +144,13 @@ class Conv(Layer):
 
     def rearranged(self, axes: Sequence[Axis], tables: Sequence[TapTable]) -> Self:
         """The layer whose kernels, channels and filters hold this one's taps as `tables` say."""
+        adds_zeros = any(NO_TAP in taps for table in tables for phases in table for taps in phases)
+        mask = self.tap_mask or (TapMask.full(self.kernel) if adds_zeros else None)
         return self._derive(
             lambda filters: filters.rearranged(tuple(tables)),
             axes=tuple(axes),
+            tap_mask=mask and mask.rearranged(tables),
+            zero_filled=self.zero_filled or adds_zeros,
             group_out=self.group_out * prod(len(table) for table in tables),
             group_in=self.group_in * prod(len(table[0]) for table in tables),
         )
@@ -143,9 +158,14 @@ class Conv(Layer):
     def blocked(self, blocks: Sequence[tuple[int, int]]) -> Self:
         """The layer on an input, and with an output, whose runs of these lengths have moved into channels."""
         blockings = [axis.blocked(*block) for axis, block in zip(self.axes, blocks, strict=True)]
+        axes = tuple(each.axis for each in blockings)
+        if self.tap_mask is not None:
+            return self.rearranged(axes, [each.table() for each in blockings])
+        # Most blockings are only priced, so their tables, which may be large, wait until there are weights to move.
         return self._derive(
             lambda filters: filters.rearranged(tuple(each.table() for each in blockings)),
-            axes=tuple(each.axis for each in blockings),
+            axes=axes,
+            zero_filled=self.zero_filled or any(each.adds_zeros for each in blockings),
             group_out=self.group_out * prod(each.outputs for each in blockings),
             group_in=self.group_in * prod(each.inputs for each in blockings),
         )
@@ -164,17 +184,25 @@ class Conv(Layer):
             return self
         return self._derive(
             lambda filters: filters.block_diagonal(self.groups, count),
+            zero_filled=True,
             groups=self.groups // count,
             group_in=self.group_in * count,
             group_out=self.group_out * count,
         )
+
+    def within_range(self) -> Self:
+        """The layer that gives this one's result over its `headroom`."""
+        return self._derive(lambda filters: filters.divided(self.headroom), headroom=1)
 
     def repeated(self, times: int) -> Self:
         """The layer side by side with copies of itself."""
         return self._derive(lambda filters: filters.repeated(times), groups=self.groups * times)
 
     def grown(self, groups: int, group_in: int, group_out: int) -> Self:
-        """With idle channels after the real ones: more groups, or more channels in a single group."""
+        """With idle channels after the real ones: more groups, or more channels in a single group.
+
+        The new weights meet only inputs that are zero, or give results that are dropped.
+        """
         return self._derive(
             lambda filters: filters.grown(groups * group_out, group_in),
             groups=groups,
@@ -199,15 +227,16 @@ class Pool(Layer):
 
     @property
     def out_shape(self) -> Shape:
-        return (self.batch, self.groups, *((axis.ceiled() if self.ceil else axis).out for axis in self.axes))
+        windows = (axis.ceiled() if self.ceil and not axis.dynamic else axis for axis in self.axes)
+        return (self.batch, self.groups, *(axis.out for axis in windows))
 
     @property
     def pointwise(self) -> bool:
         return not self.ceil and super().pointwise
 
     @property
-    def plain(self) -> bool:
-        return super().plain and not self.ceil
+    def ordinary(self) -> bool:
+        return super().ordinary and not self.ceil
 
     @property
     def disputed(self) -> bool:
@@ -218,7 +247,8 @@ class Pool(Layer):
     @property
     def has_empty_window(self) -> bool:
         """Whether some window holds nothing but padding."""
-        return not all(axis.reads(output) for axis in self.axes if max(axis.pads) > 0 for output in range(axis.out))
+        padded = (axis for axis in self.axes if max(axis.pads) > 0)
+        return any(not axis.reads(output) for axis in padded for output in range(axis.out))
 
     def floored(self) -> Self:
         return replace(self, axes=tuple(axis.ceiled() for axis in self.axes), ceil=False)

@@ -69,14 +69,30 @@ class Filters:
         return np.asarray(self.values + self.scales.zero_for(self.values), self.scales.zero.dtype)
 
     @cached_property
-    def is_zero(self) -> bool:
-        return not (self.values[0].any() or self.values.any())
-
-    @cached_property
     def used_taps(self) -> Array:
         """For each tap, whether any filter has a weight there."""
         first = np.asarray(self.values[0].any(axis=0))
         return first if first.all() else np.asarray(self.values.any(axis=(0, 1)))
+
+    @cached_property
+    def gain(self) -> float:
+        """The most by which a filter can magnify its input: the largest sum of a filter's magnitudes."""
+        sums = np.abs(self.values).reshape(len(self.values), -1).sum(axis=1, dtype=np.float32)
+        return float(np.max(sums if self.scales is None else sums * np.abs(self.scales.scale)))
+
+    @cached_property
+    def largest_bias(self) -> float:
+        if self.bias is None:
+            return 0
+        bias, scales = self.bias.astype(np.float64), self.bias_scales
+        return float(np.abs(bias if scales is None else (bias - scales.zero) * scales.scale).max())
+
+    @_shared
+    def divided(self, divisor: int) -> Filters:
+        """Weights and bias over a power of two. Integers stay as they are, and their scales shrink."""
+        values, scales = _divided(self.values, self.scales, divisor)
+        bias, bias_scales = (None, None) if self.bias is None else _divided(self.bias, self.bias_scales, divisor)
+        return Filters(self.name, values, scales, bias, bias_scales)
 
     @_shared
     def select(self, filters: range, channels: range) -> Filters:
@@ -98,7 +114,7 @@ class Filters:
         indices = [np.array(table) for table in tables]
         values = self.values
         for axis in reversed(range(len(tables))):
-            values = _take(values, indices[axis], 2 + axis)
+            values = take_taps(values, indices[axis], 2 + axis)
         outs, ins, taps = (range(2 + part, values.ndim, 3) for part in range(3))
         phases = prod(index.shape[0] for index in indices)
         values = values.transpose(0, *outs, *ins, 1, *taps)
@@ -128,7 +144,13 @@ class Filters:
         return Filters(self.name, values, scales, bias, bias_scales)
 
 
-def _take(values: Array, index: Array, axis: int) -> Array:
+def _divided(numbers: Array, scales: Scales | None, divisor: int) -> tuple[Array, Scales | None]:
+    if scales is None:
+        return numbers / numbers.dtype.type(divisor), None
+    return numbers, Scales(np.asarray(scales.scale / divisor, scales.scale.dtype), scales.zero, scales.domain)
+
+
+def take_taps(values: Array, index: Array, axis: int) -> Array:
     """`np.take`, giving zeros for NO_TAP, and a view where the taps are a plain run."""
     first, before = int(index.flat[0]), (slice(None),) * axis
     if first != NO_TAP and (index.ravel() == np.arange(first, first + index.size)).all():

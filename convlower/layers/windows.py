@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from convlower.errors import Decline
+from convlower.errors import NeedsSizes
 from convlower.geometry import Axis, TransposedAxis
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value
-from convlower.layers.descriptions import STAND_IN_SIZE, Conv, Layer, Pool, PoolKind
+from convlower.layers.descriptions import Conv, Layer, Pool, PoolKind
 from convlower.layers.filters import Filters
 from convlower.layers.quantization import stored_form
+from convlower.layers.taps import TapMask
 
 LOWERABLE = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _WEIGHT_INPUT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -53,18 +54,14 @@ def _described(
 ) -> Layer:
     attrs = dict(attributes)
     kernel = weights[2:] if weights else attrs.get("kernel_shape", ())
-    shape = shape if shape is not None else (UNKNOWN,) * (len(kernel) + 2)
-    axes = tuple(_axis(op, attrs, i, len(kernel), size, kernel[i]) for i, size in enumerate(shape[2:]))
-    common: dict[str, Any] = {
-        "batch": max(shape[0], 1),
-        "axes": axes,
-        "dynamic": min(shape) < 1,
-        "quantized": quantized,
-    }
+    # No window can be laid on an empty axis, so that is treated as one of unknown size.
+    batch, channels, *sizes = (size or UNKNOWN for size in shape or (UNKNOWN,) * (len(kernel) + 2))
+    axes = tuple(_axis(op, attrs, index, len(kernel), size, kernel[index]) for index, size in enumerate(sizes))
+    common: dict[str, Any] = {"batch": batch, "axes": axes, "quantized": quantized}
     if weights is None:
         kind: PoolKind = "max" if op == "MaxPool" else "mean" if attrs.get("count_include_pad") else "inner_mean"
         ceil = bool(attrs.get("ceil_mode")) and not attrs.get("auto_pad", "").startswith("SAME")
-        return Pool(groups=max(shape[1], 1), kind=kind, ceil=ceil, **common).simplified()
+        return Pool(groups=channels, kind=kind, ceil=ceil, **common).simplified()
     groups, (first, second) = attrs.get("group", 1), weights[:2]
     group_in, group_out = (first // groups, second) if op == "ConvTranspose" else (second, first // groups)
     return Conv(groups=groups, group_in=group_in, group_out=group_out, **common)
@@ -77,7 +74,8 @@ def with_filters(node: Node, conv: Conv) -> Conv:
     if conv.transposed:
         values = swap_channel_axes(values, conv.groups)
         scales = scales and scales.select(np.tile(np.arange(conv.group_out), conv.groups))
-    return replace(conv, filters=Filters.stored(node.operands[1].name, values, scales, bias, bias_scales))
+    filters = Filters.stored(node.operands[1].name, values, scales, bias, bias_scales)
+    return replace(conv, filters=filters, tap_mask=TapMask.of(filters.used_taps))
 
 
 def swap_channel_axes(weights: Any, groups: int) -> Any:
@@ -106,28 +104,27 @@ def attributes(layer: Layer) -> dict[str, Any]:
 def explicit_attributes(node: Node, layer: Layer) -> dict[str, Any]:
     """The node's attributes with numbers in place of `auto_pad` and `output_shape`."""
     if pads_need_sizes(node, layer):
-        raise Decline("its auto_pad depends on sizes that are symbolic")
+        raise NeedsSizes("its pads depend on sizes that are not known")
     kept = {name: value for name, value in node.attrs.items() if name not in ("auto_pad", "output_shape")}
     return kept | {name: value for name, value in attributes(layer).items() if node.op != "LpPool" or name == "pads"}
 
 
 def pads_need_sizes(node: Node, layer: Layer) -> bool:
-    strided_same = auto_pad(node).startswith("SAME") and any(axis.stride > 1 for axis in layer.axes)
-    return layer.dynamic and ("output_shape" in node.attrs or (strided_same and node.op != "ConvTranspose"))
+    dynamic = [axis for axis in layer.axes if axis.dynamic]
+    if layer.transposed:
+        return bool(dynamic) and "output_shape" in node.attrs
+    return auto_pad(node).startswith("SAME") and any(axis.stride > 1 for axis in dynamic)
 
 
 def _axis(op: str, attrs: dict[str, Any], index: int, rank: int, size: int, kernel: int) -> Axis:
     padding = attrs.get("auto_pad", "NOTSET")
     stride, dilation = (attrs[name][index] if name in attrs else 1 for name in ("strides", "dilations"))
     pads = attrs["pads"][index::rank] if "pads" in attrs else (0, 0)
-    size = size if size > 0 else STAND_IN_SIZE + kernel * dilation
     if op != "ConvTranspose":
         axis = Axis(size, kernel, stride, dilation, *pads)
         return axis.same_padded(padding == "SAME_LOWER") if padding.startswith("SAME") else axis
     extra = attrs["output_padding"][index] if "output_padding" in attrs else 0
     spread = TransposedAxis(size, kernel, stride, dilation, pads[0], pads[1], extra)
-    if "output_shape" in attrs:
+    if "output_shape" in attrs and not spread.dynamic:
         return spread.sized(attrs["output_shape"][index - rank], padding != "SAME_UPPER")
-    if padding.startswith("SAME"):
-        return spread.sized(min(size * stride, spread.out), padding == "SAME_LOWER")
-    return spread
+    return spread.same_padded(padding == "SAME_LOWER") if padding.startswith("SAME") else spread

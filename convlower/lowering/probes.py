@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from convlower.graph.forms import Joined, Tensor, resized
-from convlower.graph.ir import Graph, Node, Shape, Value, is_static
+from convlower.graph.ir import Node, Shape, Value, is_static
 from convlower.graph.ops import QDQ
+from convlower.lowering.emit import Lowered
 from convlower.verification.probes import Piece, Probe
 
 
-def find_probes(rewritten: Mapping[Value, Node], tensors: Mapping[Value, Tensor], lowered: Graph) -> list[Probe]:
+def find_probes(lowered: Lowered) -> list[Probe]:
     """Call it once the lowered graph has its final names."""
-    computed = {value for node in lowered.nodes for value in node.outputs if not value.constant}
+    computed = {value for node in lowered.graph.nodes for value in node.outputs if not value.constant}
     probes = []
-    for value, node in rewritten.items():
-        source = value.counterpart
-        if source is None or node.op == "QuantizeLinear" or value.dtype is None or value.dtype.kind != "f":
+    for value, x in lowered.tensors.items():
+        source, node = value.counterpart, value.producer
+        if source is None or node is None or value.dtype is None or value.dtype.kind != "f":
             continue
-        if pieces := list(_pieces(tensors[value], (0,) * len(tensors[value].shape), computed)):
+        if pieces := list(_pieces(x, (0,) * len(x.shape), computed)):
             step = value.quant.scale if value.quant else None
             zero = source.grid.zero if source.grid else None
             probes.append(Probe(source.name, _layer_of(node).name, pieces, step, source.channels, zero))

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from convlower.errors import ModelError
-from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value
+from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value, is_static
 from convlower.graph.ops import is_standard
 from convlower.layers import windows
 from convlower.layers.quantization import quant_params
@@ -20,6 +20,9 @@ from convlower.onnx_io.schemas import FIRST_16_BIT_QDQ, schema
 from convlower.onnx_io.stored import StoredModel
 
 Declarations = Callable[[], Mapping[str, onnx.ValueInfoProto]]  # Gives what a graph says of its tensors.
+# onnx infers no shape for these, or at some opsets or versions none, since it defines them only by a function.
+_INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
+_SHAPED_AS_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 
 def read_type(proto: onnx.TypeProto) -> tuple[DType | None, Shape | None]:
@@ -74,6 +77,8 @@ class Inference:
                 shape = read_type(info.type)[1]
                 value.shape = None if shape is None else (UNKNOWN,) * len(shape)
                 limits.check_shape(value.name, value.shape or ())
+        if node.op == "Loop":
+            _keep_invariant_shapes(node)
         if node.op == "DequantizeLinear" and not node.outputs[0].constant:
             node.outputs[0].quant = quant_params(node)
         for value, data in zip(node.outputs, self._folder.fold(node, proto, opset, key) or (), strict=False):
@@ -91,10 +96,10 @@ class Inference:
 
     def onnx_types(self, node: Node, proto: onnx.NodeProto, opset: int) -> list[onnx.TypeProto]:
         """What onnx itself infers for the node's outputs."""
-        found = schema(node.op, FIRST_16_BIT_QDQ if node.domain else opset)
+        found = schema(_INFERRED_AS.get(node.op, node.op), FIRST_16_BIT_QDQ if node.domain else opset)
         if found is None:
             raise ModelError(f"node {node.name!r}: opset {opset} has no operator {node.op!r}")
-        if node.op == "GroupNormalization" and node.operands:
+        if node.op in _SHAPED_AS_THEIR_INPUT and node.operands:
             return [write_type(node.operands[0])] * len(node.outputs)
         if any(value.dtype is None and value.declared is None for value in node.operands):
             return [onnx.TypeProto()] * len(node.outputs)
@@ -109,6 +114,14 @@ class Inference:
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
             raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {str(error).strip()}") from error
         return [inferred.get(value.name, onnx.TypeProto()) for value in node.outputs]
+
+
+def _keep_invariant_shapes(loop: Node) -> None:
+    """onnx gives a carried value no shape, since a body may change it. One that leaves the body as it came has not."""
+    (body,) = loop.bodies
+    for value, initial, carried in zip(loop.outputs, loop.inputs[2:], body.outputs[1:], strict=False):
+        if initial is not None and is_static(initial.shape) and carried.shape == initial.shape:
+            value.shape = initial.shape
 
 
 def _take_as_declared(node: Node, declared: Mapping[str, onnx.ValueInfoProto]) -> None:

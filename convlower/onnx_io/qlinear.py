@@ -7,20 +7,12 @@ from onnx import TensorProto, helper
 
 from convlower.onnx_io.qoperators import form_of
 from convlower.onnx_io.reading import flattened
-from convlower.onnx_io.standard_form import mark_counterparts as match_integers
-from convlower.onnx_io.standard_form import nodes_of, standardised
+from convlower.onnx_io.standard_form import nodes_of
 from convlower.onnx_io.stored import StoredModel
-
-__all__ = ["as_qdq", "match_integers", "unsaturated"]
 
 # The types of a product's input zero point, weights, weight scale and weight zero point.
 _UNSIGNED_BY_SIGNED = [TensorProto.UINT8, TensorProto.INT8, TensorProto.FLOAT, TensorProto.INT8]
 _WEIGHTS_AND_ZERO_POINT = (3, 5)
-
-
-def as_qdq(model: StoredModel) -> StoredModel:
-    """`standardised`, but not of a model that convlower wrote: a pass asked for any fused operator that it holds."""
-    return model if "convlower.compiled_for" in model.metadata else standardised(model)
 
 
 def unsaturated(model: StoredModel) -> StoredModel:

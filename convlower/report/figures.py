@@ -12,8 +12,7 @@ from convlower.device.cost import Cost, node_cost, peak_memory
 from convlower.device.legality import Violation
 from convlower.graph.ir import Graph, Value
 from convlower.layers import windows
-from convlower.lowering.search import KEEP, Choice
-from convlower.lowering.walk import Outcome
+from convlower.lowering.plans import Choice, Step, Treatment
 from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.io_layout import Layout
 from convlower.packing import WeightTensor, packed_size
@@ -69,26 +68,36 @@ class Ledger:
         return self._total if origin is None else self.by_origin.get(origin) or _Tally()
 
 
-def layer_reports(
-    before: Ledger, after: Ledger, outcome: Outcome, broken: Sequence[Violation], calibrated: set[str], target: Target
-) -> list[LayerReport]:
+@dataclass(frozen=True)
+class History:
+    """What became of the source's nodes, by their names."""
+
+    broken: Sequence[Violation]
+    edits: Mapping[str, str]  # By passes on the whole graph.
+    steps: Mapping[str, Step]
+    refusals: Mapping[str, str]
+
+    def outcome(self, name: str, remains: bool) -> str:
+        if name in self.refusals:
+            return f"kept: {self.refusals[name]}"
+        step = self.steps.get(name)
+        rewrite = step.choice.label if step and step.treatment is not Treatment.KEPT and step.choice.labels else None
+        return ", then ".join(filter(None, (self.edits.get(name), rewrite))) or ("kept" if remains else "removed")
+
+
+def layer_reports(before: Ledger, after: Ledger, history: History, target: Target) -> list[LayerReport]:
     limits: defaultdict[str, list[str]] = defaultdict(list)
-    for violation in broken:
+    for violation in history.broken:
         limits[violation.node].append(f"{violation.limit} allows {violation.allowed}, found {violation.observed}")
     reports = []
     for name, op in before.ops.items():
-        plans = [_alternative(choice, target) for choice in outcome.choices.get(name, ())]
-        tally = after.by_origin.get(name)
+        step, tally = history.steps.get(name), after.by_origin.get(name)
+        plans = [_alternative(choice, target) for choice in step.considered] if step else []
         weights = list(tally.weights.values()) if tally else []
-        if name in outcome.refusals:
-            label = f"kept: {outcome.refusals[name]}"
-        else:
-            steps = [outcome.passes.get(name), plans[0].plan if plans and plans[0].plan != KEEP.label else None]
-            label = ", then ".join(filter(None, steps)) or (KEEP.label if tally else "removed")
         report = LayerReport(
             name=name,
             op=op,
-            outcome=label,
+            outcome=history.outcome(name, remains=tally is not None),
             broken_limits=limits[name],
             before=before.figures(name),
             after=after.figures(name, before),
@@ -96,7 +105,7 @@ def layer_reports(
             runner_up=plans[1] if plans[1:] else None,
             sparsity=sum(map(_zeros, weights)) / sum(each.values.size for each in weights) if weights else None,
             packed_bytes=sum(packed_size(each, target.weights.format) for each in weights) if weights else None,
-            calibrated=name in calibrated,
+            calibrated=step is not None and step.choice.calibrated,
         )
         reports.append(report)
     return reports
@@ -125,7 +134,8 @@ def io_changes(source: Graph, layouts: Mapping[str, Layout]) -> list[IoChange]:
 
 
 def _alternative(choice: Choice, target: Target) -> Alternative:
-    cost = choice.cost
+    """With what it leaves to its readers, since it was chosen or passed over for that too."""
+    cost = choice.full_cost
     return Alternative(
         choice.label, cost.nodes, cost.multiplications, cost.cycles if target.array else None, cost.bytes_moved
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -18,6 +19,13 @@ class _AsWritten(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
+
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        # Older pydantic leaves the docstring out. A dataclass that has none gets its signature for one.
+        cls, section = schema["cls"], super().dataclass_schema(schema)
+        if not cls.__doc__.startswith(f"{cls.__name__}("):
+            section["description"] = inspect.cleandoc(cls.__doc__)
+        return section
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

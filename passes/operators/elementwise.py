@@ -20,14 +20,14 @@ def elementwise(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass(*QDQ)
 def quantize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    x, *grid = xs
+    x, *params = xs
     dtype = node.outputs[0].dtype
     if node.operands[1].size == 1:
         attrs = {name: value for name, value in node.attrs.items() if name != "axis"}
         return b.elementwise(node.op, *xs, dtype=dtype, domain=node.domain, **attrs)
     if node.attrs.get("block_size"):
         raise Decline("block-quantized tensors are not handled")
-    operands = [b.value(each) for each in grid]
+    operands = [b.value(each) for each in params]
     return b.across(
         x,
         [node.attrs.get("axis", 1) % len(x.shape)],

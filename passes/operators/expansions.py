@@ -8,16 +8,24 @@ from convlower.build import Builder, Tensor
 from convlower.graph.ir import Node
 from convlower.rules import operator_pass
 
+from .precision import is_half, saturated
+
+# Past these, the curves equal their limits to the last digit of a float32.
+_FLAT_GELU = 10.0
+_FLAT_SIGMOID = _FLAT_EXP = 104.0
+
 
 @operator_pass("Gelu", any_size=True)
 def gelu(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """In the order that exporters write it, which vendors' compilers recognise and fuse."""
+    """In an order that exporters write, which vendors' compilers fuse. Halving comes first, so nothing exceeds `x`."""
     (x,), op = xs, b.elementwise
     if node.attrs.get("approximate") == "tanh":
-        curve = op("Tanh", op("Mul", op("Add", x, op("Mul", op("Mul", op("Mul", x, x), x), 0.044715)), sqrt(2 / pi)))
+        t = saturated(b, x, _FLAT_GELU)
+        cubic = op("Add", t, op("Mul", op("Pow", t, 3), 0.044715))
+        curve = op("Tanh", op("Mul", cubic, sqrt(2 / pi)))
     else:
         curve = op("Erf", op("Div", x, sqrt(2)))
-    return op("Mul", op("Mul", x, op("Add", curve, 1)), 0.5)
+    return op("Mul", op("Mul", x, 0.5), op("Add", curve, 1))
 
 
 @operator_pass("HardSwish", any_size=True)
@@ -33,13 +41,20 @@ def mish(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 @operator_pass("Swish", any_size=True)
 def swish(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     (x,), alpha = xs, node.attrs.get("alpha", 1)
-    return b.elementwise("Mul", x, b.elementwise("Sigmoid", x if alpha == 1 else b.elementwise("Mul", x, alpha)))
+    argument = saturated(b, x, _FLAT_SIGMOID / abs(alpha)) if abs(alpha) > 1 else x
+    if alpha != 1:
+        argument = b.elementwise("Mul", argument, alpha)
+    return b.elementwise("Mul", x, b.elementwise("Sigmoid", argument))
 
 
 @operator_pass("Celu", any_size=True)
 def celu(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    alpha = node.attrs.get("alpha", 1.0)
-    return b.elementwise("Mul", b.elementwise("Elu", b.elementwise("Div", xs[0], alpha)), alpha)
+    (x,), op, alpha = xs, b.elementwise, node.attrs.get("alpha", 1.0)
+    if not is_half(b, x) or not 0 < alpha < 1:
+        return op("Mul", op("Elu", op("Div", x, alpha)), alpha)
+    # Dividing by alpha would overflow, so the straight part goes round it.
+    curved = op("Clip", x, min=-_FLAT_EXP * alpha, max=0.0)
+    return op("Add", op("Relu", x), op("Mul", op("Elu", op("Div", curved, alpha)), alpha))
 
 
 @operator_pass("GreaterOrEqual", "LessOrEqual", any_size=True)
@@ -50,7 +65,16 @@ def or_equal(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return b.elementwise("Or", strictly, equal)
 
 
-@operator_pass("Sum", "Mean", any_size=True)
+@operator_pass("Sum", any_size=True)
 def sum_of_many(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    total = b.tree("Add", xs, lambda: None)
-    return total if node.op == "Sum" else b.elementwise("Mul", total, 1 / len(xs))
+    """Some of the terms may add up to more than all do, so in float16 they are scaled down first."""
+    if len(xs) <= 2 or not is_half(b, xs[0]):
+        return b.combine("Add", xs)
+    headroom = 1 << (len(xs) - 1).bit_length()
+    return b.elementwise("Mul", b.combine("Add", [b.elementwise("Mul", x, 1 / headroom) for x in xs]), headroom)
+
+
+@operator_pass("Mean", any_size=True)
+def mean_of_many(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Each term is scaled before it is added, so no sum is larger than the largest term."""
+    return b.combine("Add", [b.elementwise("Mul", x, 1 / len(xs)) for x in xs])

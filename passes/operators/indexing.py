@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Joined, Tensor, View
+from convlower.build.nodes import quantize_value
 from convlower.errors import Decline
 from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node, Shape
@@ -29,13 +30,13 @@ def gather_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return b.reshape(b.take(x, axis, positions.tolist()), out_shape(node))
 
 
-@operator_pass("Gather")
+@operator_pass("Gather", last_resort=True)
 def gather(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     x, indices = xs
     axis, count = node.attrs.get("axis", 0) % len(x.shape), prod(indices.shape)
     rows = _around(x.shape, axis)
     taken = b.emit("Gather", [b.value(x, rows), b.value(indices, (count,))], resized(rows, 1, count), axis=1)
-    return View(b.round_value(taken, x.quant), out_shape(node))
+    return View(quantize_value(b, taken, x.quant), out_shape(node))
 
 
 @operator_pass("ScatterND", "ScatterElements")
@@ -53,7 +54,7 @@ def scatter_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return _overwritten(b, x, box, b.reshape(updates, [len(run) for run in box]))
 
 
-@operator_pass("ScatterND")
+@operator_pass("ScatterND", last_resort=True)
 def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """The indexed axes become one."""
     x, _, updates = xs
@@ -65,7 +66,7 @@ def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return View(b.emit("ScatterND", operands, rows, **node.attrs), x.shape)
 
 
-@operator_pass("GatherElements", "ScatterElements")
+@operator_pass("GatherElements", "ScatterElements", last_resort=True)
 def by_element(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     axis = node.attrs.get("axis", 0) % len(xs[0].shape)
     if len({resized(x.shape, axis, 1) for x in xs}) > 1:

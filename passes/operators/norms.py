@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 
 import numpy as np
-from onnx import TensorProto
 
 from convlower.build import Builder, Tensor, View
 from convlower.errors import Decline
 from convlower.graph.ir import UNKNOWN, Node
 from convlower.rules import operator_pass
+
+from .precision import can_widen, is_half, narrowed, widened
 
 _EPSILON = 1e-5
 _PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for each group.
@@ -36,7 +37,7 @@ def instance_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 @operator_pass("GroupNormalization")
 def group_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     (x, scale, bias), groups = xs, node.attrs["num_groups"]
-    grouped = b.reshape(b.plain(x), (x.shape[0], groups, -1))
+    grouped = b.reshape(b.contiguous(x), (x.shape[0], groups, -1))
     if b.device.op_limits("InstanceNormalization"):
         plain = [View.of(b.constant(np.full(groups, fill), x.dtype)) for fill in (1, 0)]
         attrs = {"epsilon": node.attrs.get("epsilon", _EPSILON)}
@@ -78,15 +79,28 @@ def _same_shape(b: Builder, op: str, xs: list[Tensor], attrs: dict[str, object])
 
 
 def _standardised(b: Builder, node: Node, x: Tensor, axes: Collection[int]) -> Tensor:
-    """Half precision overflows on squares, so it is widened as the operator itself does."""
-    op, half = b.elementwise, x.dtype == np.float16
-    if half:
-        x = op("Cast", x, dtype=np.dtype(np.float32), to=TensorProto.FLOAT)
-    if node.op != "RMSNormalization":
-        x = op("Sub", x, b.reduce("ReduceMean", x, axes))
-    variance = b.reduce("ReduceMean", op("Pow", x, 2), axes)
-    y = op("Div", x, op("Sqrt", op("Add", variance, node.attrs.get("epsilon", _EPSILON))))
-    return op("Cast", y, dtype=np.dtype(np.float16), to=TensorProto.FLOAT16) if half else y
+    """Squares overflow float16 from 256 on. So it is widened as the operator itself does, or else scaled down."""
+    centred, epsilon = node.op != "RMSNormalization", node.attrs.get("epsilon", _EPSILON)
+    if is_half(b, x) and not can_widen(b):
+        return _standardised_in_half(b, x, axes, centred, epsilon)
+    op, wide = b.elementwise, widened(b, x)
+    if centred:
+        wide = op("Sub", wide, b.reduce("ReduceMean", wide, axes))
+    variance = b.reduce("ReduceMean", op("Pow", wide, 2), axes)
+    return narrowed(b, op("Div", wide, op("Sqrt", op("Add", variance, epsilon))), x)
+
+
+def _standardised_in_half(b: Builder, x: Tensor, axes: Collection[int], centred: bool, epsilon: float) -> Tensor:
+    """d / sqrt(mean(d^2) + eps) = u / sqrt(mean(u^2) + eps / s^2), where u = d / s is no larger than 1."""
+    op = b.elementwise
+    half = op("Mul", x, 0.5)  # A value less the mean can be twice the largest.
+    if centred:
+        half = op("Sub", half, b.reduce("ReduceMean", half, axes))
+    half_scale = op("Max", b.reduce("ReduceMax", op("Abs", half), axes), 0.5)
+    scaled, inverse_scale = op("Div", half, half_scale), op("Div", 0.5, half_scale)
+    variance = b.reduce("ReduceMean", op("Mul", scaled, scaled), axes)
+    scaled_epsilon = op("Mul", op("Mul", inverse_scale, epsilon), inverse_scale)
+    return op("Div", scaled, op("Sqrt", op("Add", variance, scaled_epsilon)))
 
 
 def _scaled_by_channel(b: Builder, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:

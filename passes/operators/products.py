@@ -13,6 +13,7 @@ from convlower.errors import Decline
 from convlower.graph.ir import Node, Shape, Value
 from convlower.rules import operator_pass
 
+from .precision import narrowed, widened
 from .shapes import out_shape
 
 
@@ -59,13 +60,15 @@ def einsum(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return b.reshape(_arranged(b, _summed(b, total, result), result), out_shape(node))
 
 
-@operator_pass("Einsum")
+@operator_pass("Einsum", last_resort=True)
 def einsum_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """The definition: a broadcast product, and a sum."""
     terms, result = _parsed(b, node, xs)
+    if len(terms) > 1:  # A product can be past float16's range where the sum is not.
+        terms = [_Term(widened(b, term.x), term.labels) for term in terms]
     labels = "".join(dict.fromkeys(result + "".join(term.labels for term in terms)))
     product = reduce(lambda x, y: b.elementwise("Mul", x, y), (_arranged(b, term, labels) for term in terms))
-    return b.reshape(_summed(b, _Term(product, labels), result).x, out_shape(node))
+    return b.reshape(narrowed(b, _summed(b, _Term(product, labels), result).x, xs[0]), out_shape(node))
 
 
 def _parsed(b: Builder, node: Node, xs: Sequence[Tensor]) -> tuple[list[_Term], str]:

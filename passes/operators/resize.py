@@ -12,6 +12,7 @@ import numpy as np
 from onnx import helper
 
 from convlower.build import Builder, Joined, Tensor, View
+from convlower.build.quantization import quantize_between_steps
 from convlower.errors import Decline
 from convlower.graph.ir import Node, Shape
 from convlower.onnx_io.runtime import RunError, Session
@@ -43,11 +44,11 @@ def resize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
         step = _Step(b, attrs, axes, shape, scales)
         if nearest:
             picks_frames = isinstance(x, Joined) and axes == [x.axis]
-            x = b.round(step.picked(x) if picks_frames else step.applied(x), x.quant)
+            x = b.fake_quantize(step.picked(x) if picks_frames else step.applied(x), x.quant)
         elif axes is steps[-1]:
             x = step.applied(x)
         else:
-            x = b.rounded_between(step.applied(x), x.quant)
+            x = quantize_between_steps(b, step.applied(x), x.quant)
     return x
 
 

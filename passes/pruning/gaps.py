@@ -13,6 +13,7 @@ from itertools import chain, product
 import numpy as np
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.nodes import dequantize
 from convlower.device import Device
 from convlower.geometry import consecutive
 from convlower.graph.ir import Array
@@ -28,7 +29,7 @@ SMALLEST_GAP = 1 / 16  # Of the channels. Each gap takes nodes, so shorter ones 
 
 @window_pass(Conv, Stage.WEIGHTS)
 def skip_gaps(conv: Conv, device: Device) -> Iterator[Plan]:
-    if conv.filters is None or conv.groups > 1 or not device.settings.optimize:
+    if conv.filters is None or conv.groups > 1 or not conv.finite_input or not device.settings.optimize:
         return
     weights = conv.filters.values.reshape(1, conv.out_channels, conv.in_channels, -1)
     levels = _levels(conv, conv.filters, in_use(weights), device.settings.source_opset)
@@ -70,12 +71,12 @@ def _skipping(
     missing[rows] = 0
     if not missing.any():
         return y
-    if (grid := y.quant) is None:
+    if (quant := y.quant) is None:
         value = b.constant(missing.reshape(1, -1, 1, 1), y.dtype, "constants")
     else:
-        value = b.dequantize(b.constant(missing.reshape(1, -1, 1, 1) + grid.zero, grid.dtype), grid, y.dtype)
+        value = dequantize(b, b.constant(missing.reshape(1, -1, 1, 1) + quant.zero, quant.dtype), quant, y.dtype)
     constants = View(value, (1, len(missing), *[1] * len(conv.axes)))
-    return b.round(b.elementwise("Add", y, constants), grid)
+    return b.fake_quantize(b.elementwise("Add", y, constants), quant)
 
 
 def _taken(filters: Filters | None, rows: Array, columns: Array) -> Filters | None:

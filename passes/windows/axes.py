@@ -1,6 +1,6 @@
 """Reaching two spatial axes without touching a weight.
 
-[N, C, L]        ->  [N, C, 1, L]       a unit axis
+[N, C, L]        ->  [N, C, 1, L]       an axis of size 1
 [N, C, D, H, W]  ->  [N, C, D, H*W]     a k x 1 x 1 kernel cannot tell H from W
 [N, C, ...]      ->  N times [1, C, ...]
 """
@@ -20,9 +20,10 @@ from convlower.rules import Plan, Stage, plan, window_pass
 @window_pass(Layer, Stage.FORM, again=True, any_size=True)
 def add_unit_axis(layer: Layer, device: Device) -> Iterator[Plan]:
     if len(layer.axes) == 1:
-        (axis,), unit = layer.axes, type(layer.axes[0])(1)
-        yield plan("as one row", _reshaped, (unit, axis))
-        yield plan("as one column", _reshaped, (axis, unit))
+        (axis,) = layer.axes
+        singleton = type(axis)(size=1)
+        yield plan("as one row", _reshaped, (singleton, axis))
+        yield plan("as one column", _reshaped, (axis, singleton))
 
 
 @window_pass(Layer, Stage.FORM, again=True)
@@ -46,7 +47,7 @@ def split_batch(layer: Layer, device: Device) -> Iterator[Plan]:
 @window_pass(Conv, Stage.FORM)
 def keep_layout(conv: Conv, device: Device) -> Iterator[Plan]:
     """A 1x1 kernel does not care in what order its positions lie, so its input need not be put back in order."""
-    if conv.pointwise and not conv.transposed and (conv.plain or device.settings.conv3d == "auto"):
+    if conv.pointwise and not conv.transposed and (conv.ordinary or device.settings.conv3d == "auto"):
         yield plan("in its input's layout", _as_stored)
 
 
@@ -56,12 +57,9 @@ def _reshaped(b: Builder, layer: Layer, x: Tensor, axes: tuple[Axis, ...]) -> Te
 
 
 def _in_batches(b: Builder, layer: Layer, x: Tensor, size: int) -> Tensor:
-    def some_samples(run: range, part: Tensor) -> Tensor:
-        return b.apply(replace(layer, batch=len(run)), part)
-
-    b.reserve(layer.batch // size)
-    runs = chunks(layer.batch, size)
-    return b.concat(b.each(runs, b.split(x, 0, runs), some_samples), 0)
+    b.sink.reserve(layer.batch // size)
+    parts = b.split(x, 0, chunks(layer.batch, size))
+    return b.concat([b.apply(replace(layer, batch=part.shape[0]), part) for part in parts], 0)
 
 
 def _as_stored(b: Builder, conv: Conv, x: Tensor) -> Tensor:

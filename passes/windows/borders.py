@@ -49,29 +49,33 @@ def exchange_pads(layer: Layer, device: Device) -> Iterator[Plan]:
 
 
 def _explicitly_padded(b: Builder, layer: Layer, x: Tensor) -> Tensor:
-    return b.apply(layer.unpadded(), b.read(x, layer.axes, layer))
+    return b.apply(layer.unpadded(), b.apply_pads(x, layer.axes, layer))
 
 
-def _borders(axis: Axis, name: str, unit: Unit) -> list[Border]:
-    rule = unit.rule
-    begins, ends = rule.pad & rule.pad_begin, rule.pad & rule.pad_end
-    least_in, least_out = (getattr(rule, f"{side}_{name}").at_least(1) or 1 for side in ("input", "output"))
-    both, found = max(axis.pads), []
-    for wish in dict.fromkeys([axis.pads, (both, both), ((axis.span - 1) // 2,) * 2, (0, 0)]):
-        begin, end = begins.at_least(wish[0]), ends.at_least(wish[1])
-        if begin is None or end is None:
-            continue
-        skip = max(ceil_div(begin - axis.pad_begin, axis.stride), 0)
-        before = axis.pad_begin + skip * axis.stride - begin
-        needed = (max(skip + axis.out, least_out) - 1) * axis.stride + axis.span - begin - end
-        after = max(max(needed, least_in) - before - axis.size, 0)
-        window = Axis(before + axis.size + after, axis.kernel, axis.stride, axis.dilation, begin, end)
-        found.append(Border((before, after), window, skip))
-    return found
+def _borders(axis: Axis, side: str, unit: Unit) -> Iterator[Border]:
+    """The pads that the unit takes which are nearest to the axis's own, to equal ones, to centred and to none."""
+    rule, widest, centred = unit.rule, max(axis.pads), (axis.span - 1) // 2
+    least_in, least_out = (getattr(rule, f"{end}_{side}").at_least(1) or 1 for end in ("input", "output"))
+    for wish in dict.fromkeys([axis.pads, (widest, widest), (centred, centred), (0, 0)]):
+        begin, end = (rule.pad & rule.pad_begin).at_least(wish[0]), (rule.pad & rule.pad_end).at_least(wish[1])
+        if begin is not None and end is not None:
+            yield _with_own_pads(axis, begin, end, least_in, least_out)
+
+
+def _with_own_pads(axis: Axis, begin: int, end: int, least_in: int, least_out: int) -> Border:
+    """The window pads by `begin` and `end`. Explicit pads keep the outputs in place, and the map large enough."""
+    # More padding in front than the source has gives extra outputs, which must be a whole number of strides.
+    skip = max(ceil_div(begin - axis.pad_begin, axis.stride), 0)
+    before = axis.pad_begin + skip * axis.stride - begin
+    outputs = max(skip + axis.out, least_out)
+    needed = max(axis.strip(outputs).size - begin - end, least_in)
+    after = max(needed - before - axis.size, 0)
+    window = Axis(before + axis.size + after, axis.kernel, axis.stride, axis.dilation, begin, end)
+    return Border((before, after), window, skip)
 
 
 def _with_borders(b: Builder, layer: Layer, x: Tensor, borders: Sequence[Border]) -> Tensor:
     pairs = list(zip(layer.axes, borders, strict=True))
-    padded = b.read(x, [axis.with_pads(*border.explicit) for axis, border in pairs], layer)
+    padded = b.apply_pads(x, [axis.with_pads(*border.explicit) for axis, border in pairs], layer)
     y = b.apply(layer.on([border.axis for border in borders]), padded)
     return b.slice(y, {index: range(one.skip, one.skip + axis.out) for index, (axis, one) in enumerate(pairs, 2)})

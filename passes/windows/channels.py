@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from convlower.build import Builder, Tensor
+from convlower.build.windows import crop_to
 from convlower.device import Device
 from convlower.geometry import ceil_div, chunks, even_sizes
 from convlower.layers import Conv, Layer
@@ -25,12 +26,8 @@ _MOST_IDLE_GROUPS = 64
 def split_channels(conv: Conv, device: Device) -> Iterator[Plan]:
     if conv.groups > 1:
         return
-    found: set[tuple[int, int]] = set()
-    for unit in device.objecting(conv, Topic.CHANNELS | Topic.SIZE):
-        for outs in _chunk_sizes(conv.group_out, unit.rule.out_channels, device):
-            if fitting := _input_chunks(replace(conv, group_out=outs), device, unit):
-                found |= {(outs, ins) for ins in fitting}
-                break
+    units = device.objecting(conv, Topic.CHANNELS | Topic.SIZE)
+    found = {sizes for unit in units for sizes in _fitting_chunks(conv, device, unit)}
     for outs, ins in sorted(found - {(conv.group_out, conv.group_in)}):
         yield plan(f"{ins} channels into {outs} at a time", _in_chunks, outs, ins)
 
@@ -38,7 +35,8 @@ def split_channels(conv: Conv, device: Device) -> Iterator[Plan]:
 @window_pass(Conv, Stage.GROW, any_size=True)
 def grow_channels(conv: Conv, device: Device) -> Iterator[Plan]:
     grown = (_rounded_up(conv, unit) for unit in device.objecting(conv, _COUNTS))
-    for counts in sorted({(each.groups, each.group_in, each.group_out) for each in grown if each and each != conv}):
+    found = {(each.groups, each.group_in, each.group_out) for each in grown if each and each != conv}
+    for counts in sorted(found):
         yield plan("channels filled with zeros", _filled, *counts)
 
 
@@ -50,9 +48,17 @@ def largest_chunks(total: int, limit: Limit, device: Device, unit: Unit, of_size
             continue
         if unit.takes(layer, Topic.SIZE):
             return found | {size}
-        if not found and unit.takes(layer.on([axis.strip(1) for axis in layer.axes]), Topic.SIZE):
+        if not found and not layer.dynamic and unit.takes(layer.on([axis.strip(1) for axis in layer.axes]), Topic.SIZE):
             found = {size}
     return found
+
+
+def _fitting_chunks(conv: Conv, device: Device, unit: Unit) -> set[tuple[int, int]]:
+    """The most filters at a time for which some chunk of the input's channels fits, with each such chunk."""
+    for outs in _chunk_sizes(conv.group_out, unit.rule.out_channels, device):
+        if fitting := _input_chunks(replace(conv, group_out=outs), device, unit):
+            return {(outs, ins) for ins in fitting}
+    return set()
 
 
 def _input_chunks(conv: Conv, device: Device, unit: Unit) -> set[int]:
@@ -98,4 +104,4 @@ def _in_chunks(b: Builder, conv: Conv, x: Tensor, outs: int, ins: int) -> Tensor
 
 def _filled(b: Builder, conv: Conv, x: Tensor, groups: int, group_in: int, group_out: int) -> Tensor:
     grown = conv.grown(groups, group_in, group_out)
-    return b.cropped(b.apply(grown, b.pad(x, {1: (0, grown.in_channels - conv.in_channels)})), conv.out_shape)
+    return crop_to(b, b.apply(grown, b.pad(x, {1: (0, grown.in_channels - conv.in_channels)})), conv.out_shape)

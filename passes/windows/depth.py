@@ -14,48 +14,68 @@ from dataclasses import replace
 from math import prod
 
 from convlower.build import Builder, Tensor
+from convlower.build.concats import concat_groups
+from convlower.build.windows import crop_to
 from convlower.device import Device
 from convlower.errors import Decline
 from convlower.geometry import NO_TAP, Axis, ceil_div, plain_table
 from convlower.layers import Conv, Layer
 from convlower.rules import Plan, Stage, plan, window_pass
 
-from .regroup import Blocks, in_blocks, promising
+from .regroup import Blocks, block_lengths, in_blocks, promising
 
 Terms = Sequence[tuple[int, Tensor]]  # Taps along depth, each with the frame that it reads.
 Combine = Callable[[Builder, Conv, Terms], Tensor]
 
 
 @window_pass(Conv, Stage.FORM, again=True)
-def remove_depth(conv: Conv, device: Device) -> Iterator[Plan]:
+def frame_by_frame(conv: Conv, device: Device) -> Iterator[Plan]:
     if len(conv.axes) < 3:
         return
-    depth, form = conv.axes[0], device.settings.conv3d
+    form = device.settings.conv3d
+    if form == "batch" and conv.transposed:
+        form = "channels"  # Its output frames read different taps, so they cannot share a batch.
     if form in ("auto", "slices"):
         yield plan("slices", _frame_by_frame, _added)
-    if form == "channels" or (form == "auto" and depth.kernel > 1):
+    if form == "channels" or (form == "auto" and conv.kernel[0] > 1):
         yield plan("channels", _frame_by_frame, _stacked)
-    if form == "batch" and conv.transposed:
-        yield plan("channels", _frame_by_frame, _stacked)
-    elif form == "batch" or (
-        form == "auto" and depth.out * conv.batch in device.target.tensor.batch and not conv.transposed
-    ):
-        yield plan("batch", _as_batch, _added)
-        if depth.kernel > 1:
-            yield plan("batch with taps in channels", _as_batch, _stacked)
-    if form == "auto" and len(conv.axes) == 3 and not conv.transposed:
-        yield plan("frames as rows", _as_rows, _added)
-        if depth.kernel > 1:
-            yield plan("frames as rows with taps in channels", _as_rows, _stacked)
-    if form == "auto" and not conv.transposed and device.idles(conv):
-        options = [[*(n for n in (2, 4, 8) if n < depth.out), depth.out], *([1] for _ in conv.axes[1:])]
-        for blocks in promising(conv, device, options):
-            yield plan(f"bands of {blocks[0][1]} frames", _in_bands, blocks)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def frames_as_batch(conv: Conv, device: Device) -> Iterator[Plan]:
+    if len(conv.axes) < 3 or conv.transposed:
+        return
+    fits = conv.axes[0].out * conv.batch in device.target.tensor.batch
+    if device.settings.conv3d == "batch" or (device.settings.conv3d == "auto" and fits):
+        yield from _added_or_stacked("batch", _as_batch, conv)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def frames_as_rows(conv: Conv, device: Device) -> Iterator[Plan]:
+    if len(conv.axes) == 3 and not conv.transposed and device.settings.conv3d == "auto":
+        yield from _added_or_stacked("frames as rows", _as_rows, conv)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def frames_in_bands(conv: Conv, device: Device) -> Iterator[Plan]:
+    if len(conv.axes) < 3 or conv.transposed or device.settings.conv3d != "auto" or not device.idles(conv):
+        return
+    depth, *others = conv.axes
+    for blocks in promising(conv, device, [block_lengths(depth)[1:], *([1] for _ in others)]):
+        yield plan(f"bands of {blocks[0].outputs} frames", _in_bands, blocks)
+
+
+def _added_or_stacked(
+    label: str, build: Callable[[Builder, Conv, Tensor, Combine], Tensor], conv: Conv
+) -> Iterator[Plan]:
+    yield plan(label, build, _added)
+    if conv.kernel[0] > 1:
+        yield plan(f"{label} with taps in channels", build, _stacked)
 
 
 def frames(b: Builder, x: Tensor, axis: Axis) -> list[Terms]:
     """For each output along depth, its taps and their frames."""
-    b.reserve(axis.out)
+    b.sink.reserve(axis.out)
     reads = [axis.reads(output) for output in range(axis.out)]
     needed = sorted({at for each in reads for _, at in each}) or [0]
     parts = b.split(x, 2, [range(at, at + 1) for at in needed])
@@ -72,7 +92,7 @@ def _frame_by_frame(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tens
     if combine is _stacked:
         # Frames at the ends see fewer planes, and each set of planes is a constant of its own.
         planes = [tap for taps in {tuple(tap for tap, _ in terms) for terms in outputs} for tap in taps]
-        b.note_copies((len(planes) - len(set(planes))) * conv.out_channels * conv.group_in * prod(conv.kernel[1:]))
+        b.sink.note_copies((len(planes) - len(set(planes))) * conv.out_channels * conv.group_in * prod(conv.kernel[1:]))
     return stack(b, conv, [combine(b, conv, terms) for terms in outputs])
 
 
@@ -82,9 +102,9 @@ def _as_batch(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
     if batched.batch not in b.device.target.tensor.batch:
         raise Decline(f"the batch form needs a batch of {batched.batch}, and tensor.batch does not allow it")
     pads, runs = _shifts(depth)
-    padded = b.pad(b.plain(b.transpose(x, (2, 0, 1, *rest))), {0: pads})
+    padded = b.pad(b.contiguous(b.transpose(x, (2, 0, 1, *rest))), {0: pads})
     parts = [b.reshape(part, (batched.batch, -1, *x.shape[3:])) for part in b.split(padded, 0, list(runs.values()))]
-    y = b.plain(combine(b, batched, list(zip(runs, parts, strict=True))))
+    y = b.contiguous(combine(b, batched, list(zip(runs, parts, strict=True))))
     return b.transpose(b.reshape(y, (depth.out, conv.batch, *y.shape[1:])), (1, 2, 0, *rest))
 
 
@@ -94,11 +114,11 @@ def _as_rows(b: Builder, conv: Conv, x: Tensor, combine: Combine) -> Tensor:
     tall = replace(rows, size=depth.out * outputs * rows.stride).with_outputs(depth.out * outputs)
     pads, runs = _shifts(depth)
     gap = (outputs * rows.stride - rows.size) * columns.size
-    flat = b.pad(b.reshape(b.plain(x), (*x.shape[:3], -1)), {2: pads, 3: (0, gap)})
+    flat = b.pad(b.reshape(b.contiguous(x), (*x.shape[:3], -1)), {2: pads, 3: (0, gap)})
     padded = b.reshape(flat, (*flat.shape[:3], -1, columns.size))
     parts = [b.reshape(part, (*x.shape[:2], tall.size, -1)) for part in b.split(padded, 2, list(runs.values()))]
-    y = b.plain(combine(b, conv.on((depth, tall, columns)), list(zip(runs, parts, strict=True))))
-    return b.cropped(b.reshape(y, (*y.shape[:2], depth.out, outputs, columns.out)), conv.out_shape)
+    y = b.contiguous(combine(b, conv.on((depth, tall, columns)), list(zip(runs, parts, strict=True))))
+    return crop_to(b, b.reshape(y, (*y.shape[:2], depth.out, outputs, columns.out)), conv.out_shape)
 
 
 def _shifts(depth: Axis) -> tuple[tuple[int, int], dict[int, range]]:
@@ -118,8 +138,9 @@ def _added(b: Builder, conv: Conv, terms: Terms) -> Tensor:
 
 
 def _stacked(b: Builder, conv: Conv, terms: Terms) -> Tensor:
-    terms = [term for term in terms if not _planes(conv, [term[0]]).is_zero] or terms[:1]
-    return b.apply(_planes(conv, [tap for tap, _ in terms]), b.concat_groups([x for _, x in terms], conv.groups))
+    if conv.tap_mask is not None:
+        terms = [(tap, frame) for tap, frame in terms if not _planes(conv, [tap]).is_zero] or terms[:1]
+    return b.apply(_planes(conv, [tap for tap, _ in terms]), concat_groups(b, [x for _, x in terms], conv.groups))
 
 
 def _planes(conv: Conv, taps: Sequence[int]) -> Conv:

@@ -33,9 +33,9 @@ class Fit(NamedTuple):
 @window_pass(Conv, Stage.WEIGHTS)
 def drop_zero_taps(conv: Conv, device: Device) -> Iterator[Plan]:
     """Borders of zeros go, and zeros between evenly spaced taps become a dilation."""
-    if conv.filters is None or conv.transposed or not device.settings.optimize or conv.filters.used_taps.all():
+    if conv.tap_mask is None or conv.transposed or not device.settings.optimize:
         return
-    used = [np.unique(taps).tolist() or [0] for taps in np.nonzero(conv.filters.used_taps)]
+    used = [np.unique(taps).tolist() or [0] for taps in np.nonzero(conv.tap_mask.used)]
     trimmed = tuple(range(taps[0], taps[-1] + 1) for taps in used)
     dilated = tuple(range(taps[0], taps[-1] + 1, gcd(*(tap - taps[0] for tap in taps)) or 1) for taps in used)
     for taps in dict.fromkeys((trimmed, dilated)):
@@ -55,9 +55,10 @@ def fit_window(layer: Layer, device: Device) -> Iterator[Plan]:
     found: dict[tuple[Fit, ...], None] = {}
     for unit in device.objecting(layer, Topic.WINDOW):
         options = product(_fits(layer, 0, unit), _fits(layer, 1, unit))
-        legal = (fits for fits in options if unit.takes(_fitted(layer, fits), Topic.WINDOW))
-        if best := min(legal, key=lambda fits: prod(fit.kernel / fit.stride for fit in fits), default=None):
-            found |= dict.fromkeys([best, tuple(map(_centred, layer.axes, best))])
+        legal = [fits for fits in options if unit.takes(_geometry(layer, fits), Topic.WINDOW)]
+        if legal:
+            cheapest = min(legal, key=lambda fits: prod(fit.kernel / fit.stride for fit in fits))
+            found |= dict.fromkeys([cheapest, tuple(map(_centred, layer.axes, cheapest))])
     for fits in found:
         yield plan(f"as {by(fit.kernel for fit in fits)} at stride {by(fit.stride for fit in fits)}", _in_window, fits)
 
@@ -70,7 +71,7 @@ def _fits(layer: Layer, index: int, unit: Unit) -> Iterator[Fit]:
     """The windows that can hold this axis's. Some match the other axis's, for units that want the two equal."""
     axis, other = layer.axes[index], layer.axes[1 - index]
     kernels, strides, dilations = (unit.limit(name, index) for name in ("kernel", "stride", "dilation"))
-    finer_strides = {axis.stride} if layer.dynamic else set(divisors(axis.stride))
+    finer_strides = {axis.stride} if axis.dynamic else set(divisors(axis.stride))
     finer_dilations = set(divisors(axis.dilation)) if isinstance(layer, Conv) else {axis.dilation}
     # One output has no use for a stride, nor one tap for a dilation, so any will do.
     if axis.out == 1:
@@ -80,8 +81,9 @@ def _fits(layer: Layer, index: int, unit: Unit) -> Iterator[Fit]:
     for dilation, stride in product(sorted(finer_dilations), sorted(finer_strides)):
         if dilation in dilations and stride in strides:
             needed = _taps_needed(axis, dilation)
-            wanted = (needed, max(needed, other.kernel), max(needed, other.span)) if isinstance(layer, Conv) else ()
-            sizes = {kernels.at_least(size) or needed for size in wanted} or {needed}
+            sizes = {needed}  # A pool has no zeros to fill a longer kernel with.
+            if isinstance(layer, Conv):
+                sizes = {kernels.at_least(max(needed, size)) or needed for size in (1, other.kernel, other.span)}
             yield from (Fit(kernel, dilation, stride) for kernel in sorted(sizes))
 
 
@@ -92,21 +94,26 @@ def _taps_needed(axis: Axis, dilation: int) -> int:
 def _centred(axis: Axis, fit: Fit) -> Fit:
     """With the zeros placed so that the two pads are as near equal as they can be."""
     spare = fit.kernel - _taps_needed(axis, fit.dilation)
-    return fit._replace(lead=min(max((spare + (axis.pad_end - axis.pad_begin) // fit.dilation) // 2, 0), spare))
+    imbalance = (axis.pad_end - axis.pad_begin) // fit.dilation
+    return fit._replace(lead=min(max((spare + imbalance) // 2, 0), spare))
 
 
-def _fitted(layer: Layer, fits: Sequence[Fit]) -> Layer:
-    axes, tables = [], []
-    for axis, fit in zip(layer.axes, fits, strict=True):
-        longer, table = axis.refitted(fit.kernel, fit.dilation, fit.lead)
-        if fit.stride != axis.stride:
-            longer = replace(longer, stride=fit.stride).with_outputs((axis.out - 1) * axis.stride // fit.stride + 1)
-        axes.append(longer)
-        tables.append(table)
-    return layer.rearranged(axes, tables) if isinstance(layer, Conv) else layer.on(axes)
+def _fitted(axis: Axis, fit: Fit) -> Axis:
+    longer = axis.refitted(fit.kernel, fit.dilation, fit.lead)
+    if fit.stride == axis.stride:
+        return longer
+    return replace(longer, stride=fit.stride).with_outputs((axis.out - 1) * axis.stride // fit.stride + 1)
+
+
+def _geometry(layer: Layer, fits: Sequence[Fit]) -> Layer:
+    return replace(layer, axes=tuple(map(_fitted, layer.axes, fits)))
 
 
 def _in_window(b: Builder, layer: Layer, x: Tensor, fits: Sequence[Fit]) -> Tensor:
-    y = b.apply(_fitted(layer, fits), x)
-    steps = (max(axis.stride // fit.stride, 1) for axis, fit in zip(layer.axes, fits, strict=True))
+    pairs, fitted = list(zip(layer.axes, fits, strict=True)), _geometry(layer, fits)
+    if isinstance(layer, Conv):
+        tables = [axis.refitted_taps(fit.kernel, fit.dilation, fit.lead) for axis, fit in pairs]
+        fitted = layer.rearranged(fitted.axes, tables)
+    y = b.apply(fitted, x)
+    steps = (max(axis.stride // fit.stride, 1) for axis, fit in pairs)
     return b.subsample(y, [range(0, size, step) for size, step in zip(y.shape[2:], steps, strict=True)])

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convlower.build import Builder, Tensor
+from convlower.build.concats import concat_groups
 from convlower.device import Device
 from convlower.geometry import chunks
 from convlower.layers import Conv, Layer
@@ -34,14 +35,13 @@ def merge_groups(conv: Conv, device: Device) -> Iterator[Plan]:
     if conv.groups == 1:
         return
     refused = bool(device.objecting(conv, Topic.GROUPS))
-    sizes = {_BLOCK_WITHOUT_ARRAY} if refused and device.array is None else set()
-    if (array := device.array) and (refused or device.idles(conv)):
-        sizes = {array.input_lanes // conv.group_in, array.output_lanes // conv.group_out}
-    for size in sorted({min(size, conv.groups) for size in sizes if size > 1}):
+    takes_groups = not refused or any(rule.groups.at_least(2) for rule in device.target.conv)
+    for size in sorted({min(size, conv.groups) for size in _block_sizes(conv, device, refused) if size > 1}):
         label = f"blocks of {size}"
         if size < conv.groups:
             yield plan(label, _in_chunks, size, size)
-        if not refused or size == conv.groups or any(rule.groups.at_least(2) for rule in device.target.conv):
+        if takes_groups or size == conv.groups:
+            # The blocks as the groups of one Conv, and what is left over as another.
             yield plan(label, _in_chunks, conv.groups - conv.groups % size, size)
 
 
@@ -53,21 +53,30 @@ def split_groups(layer: Layer, device: Device) -> Iterator[Plan]:
     for unit in device.objecting(layer, Topic.GROUPS | Topic.CHANNELS | Topic.SIZE):
         limit = unit.rule.groups if isinstance(layer, Conv) else unit.rule.in_channels
         sizes |= largest_chunks(layer.groups, limit, device, unit, lambda n: layer.some_groups(range(n)))
-    for size in sorted(sizes - {layer.groups}):
+    for size in sorted(sizes - {layer.groups}, reverse=True):
         yield plan(f"{size} groups at a time" if size > 1 else "group by group", _in_chunks, size)
+
+
+def _block_sizes(conv: Conv, device: Device, refused: bool) -> set[int]:
+    """As many groups as fill the array's lanes."""
+    array = device.array
+    if array is None:
+        return {_BLOCK_WITHOUT_ARRAY} if refused else set()
+    if not refused and not device.idles(conv):
+        return set()
+    return {array.input_lanes // conv.group_in, array.output_lanes // conv.group_out}
 
 
 def _on_repeats(b: Builder, conv: Conv, x: Tensor) -> Tensor:
     depthwise = replace(conv, groups=conv.out_channels, group_out=1)
-    return b.apply(depthwise, b.concat_groups([x] * conv.group_out, conv.groups))
+    return b.apply(depthwise, concat_groups(b, [x] * conv.group_out, conv.groups))
 
 
 def _in_chunks(b: Builder, layer: Layer, x: Tensor, size: int, block: int = 1) -> Tensor:
-    def chunk(groups: range, part: Tensor) -> Tensor:
+    b.sink.reserve(layer.groups // size)
+    runs, results = chunks(layer.groups, size), []
+    channels = [range(run.start * layer.group_in, run.stop * layer.group_in) for run in runs]
+    for groups, part in zip(runs, b.split(x, 1, channels), strict=True):
         piece = layer.some_groups(groups)
-        return b.apply(piece.merged(min(block, len(groups))) if isinstance(piece, Conv) else piece, part)
-
-    b.reserve(layer.groups // size)
-    runs = chunks(layer.groups, size)
-    parts = b.split(x, 1, [range(run.start * layer.group_in, run.stop * layer.group_in) for run in runs])
-    return b.concat(b.each(runs, parts, chunk), 1)
+        results.append(b.apply(piece.merged(min(block, len(groups))) if isinstance(piece, Conv) else piece, part))
+    return b.concat(results, 1)

@@ -12,6 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
+from convlower.build.concats import concat_groups
 from convlower.device import Device
 from convlower.geometry import NO_TAP, Axis, TapTable, ceil_div, chunks, divisors
 from convlower.layers import Conv
@@ -28,13 +29,15 @@ def split_kernel(conv: Conv, device: Device) -> Iterator[Plan]:
     for unit in device.objecting(conv, Topic.WINDOW):
         lengths = [_piece_lengths(conv, index, unit) for index in range(2)]
         to_add.update(product(*lengths))
-        to_stack.update(product(*({1, _evened(k, max(own))} for k, own in zip(conv.kernel, lengths, strict=True))))
+        # Stacked pieces are filled to one length, so they are cut evenly, or into single taps.
+        even = [_evened(kernel, max(own)) for kernel, own in zip(conv.kernel, lengths, strict=True)]
+        to_stack.update(product(*({1, length} for length in even)))
     if device.gains_by_stacking(conv):
-        to_stack.update(product(*({1, k} for k in conv.kernel)))
+        to_stack.update(product(*({1, kernel} for kernel in conv.kernel)))
     for label, build, options in (("added", added, to_add), ("stacked", stacked, to_stack)):
-        for lengths_of_axes in sorted(options - {conv.kernel}, reverse=True):
-            pieces = list(map(chunks, conv.kernel, lengths_of_axes))
-            yield plan(f"{prod(map(len, pieces))} pieces of {by(lengths_of_axes)} {label}", build, pieces)
+        for piece in sorted(options - {conv.kernel}, reverse=True):
+            pieces = list(map(chunks, conv.kernel, piece))
+            yield plan(f"{prod(map(len, pieces))} pieces of {by(piece)} {label}", build, pieces)
 
 
 def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
@@ -42,53 +45,58 @@ def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
         [piece for piece in own if axis.taps(piece).live_taps()] or own[:1]
         for axis, own in zip(conv.axes, pieces, strict=True)
     ]
-    b.reserve(prod(map(len, live)))
+    b.sink.reserve(prod(map(len, live)) if conv.tap_mask is None else 1)
     return b.add_up(conv, ((conv.taps(taps), x) for taps in product(*live)))
 
 
-def stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces, thin: bool = False) -> Tensor:
-    """With `thin`, each piece reads only the positions that its stride and dilation can reach."""
-    stacks = [_stack(conv, index, own, thin) for index, own in enumerate(pieces)]
-    b.reserve(prod(len(stack.reads) for stack in stacks))
-    padded = b.read(x, [stack.reach for stack in stacks])
-    shifted = [b.subsample(padded, place) for place in product(*(stack.reads for stack in stacks))]
-    one_conv = conv.rearranged([stack.window for stack in stacks], [stack.table for stack in stacks])
-    return b.apply(one_conv, b.concat_groups(shifted, conv.groups))
+def stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
+    stacks = [_Stack.of(conv, index, own) for index, own in enumerate(pieces)]
+    padded = _padded_for(b, x, stacks)
+    shifted = [b.apply_pads(padded, crops) for crops in product(*(stack.shifts for stack in stacks))]
+    return _one_conv(b, conv, shifted, stacks, [stack.shifts[0].unpadded() for stack in stacks])
+
+
+def stacked_thin(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
+    """The same, but each piece gets only the positions that its stride and dilation can reach."""
+    stacks = [_Stack.of(conv, index, own) for index, own in enumerate(pieces)]
+    padded = _padded_for(b, x, stacks)
+    runs = [[_thinned(shift)[0] for shift in stack.shifts] for stack in stacks]
+    shifted = [b.subsample(padded, place) for place in product(*runs)]
+    return _one_conv(b, conv, shifted, stacks, [_thinned(stack.shifts[0])[1] for stack in stacks])
 
 
 class _Stack(NamedTuple):
     """The pieces of one axis, all filled to one length."""
 
     reach: Axis  # The window of them all, whose pads the input gets once.
-    reads: list[range]  # The padded positions that each one reads.
-    window: Axis  # Any one of them, on those positions.
+    shifts: list[Axis]  # The window of each on that padded input, which it crops.
     table: TapTable
 
-
-def _stack(conv: Conv, index: int, pieces: Sequence[range], thin: bool) -> _Stack:
-    axis, length = conv.axes[index], len(pieces[0])
-    filled = [range(piece.start, piece.start + length * piece.step, piece.step) for piece in _used(conv, index, pieces)]
-    reach = axis.taps(range(max(piece[-1] for piece in filled) + 1))
-    reads, windows = zip(*(_window(reach.unpadded(), piece, thin) for piece in filled), strict=True)
-    taps = tuple(tuple(tap if tap < axis.kernel else NO_TAP for tap in piece) for piece in filled)
-    return _Stack(reach, list(reads), windows[0], (taps,))
-
-
-def _window(axis: Axis, piece: range, thin: bool) -> tuple[range, Axis]:
-    """The positions of an unpadded axis that a piece reads, and its window over them."""
-    own = axis.taps(piece)
-    if not thin:
-        return range(-own.pad_begin, own.size + own.pad_end), own.unpadded()
-    kept, thinned = own.thinned(own.common_step)
-    thinned = thinned.tight().unpadded()
-    return kept[: thinned.size], thinned
+    @classmethod
+    def of(cls, conv: Conv, index: int, pieces: Sequence[range]) -> _Stack:
+        axis, length = conv.axes[index], len(pieces[0])
+        if conv.tap_mask is not None:
+            pieces = [piece for piece in pieces if conv.tap_mask.used.take(piece, index).any()] or pieces[:1]
+        filled = [range(piece.start, piece.start + length * piece.step, piece.step) for piece in pieces]
+        reach = axis.taps(range(max(piece[-1] for piece in filled) + 1))
+        taps = tuple(tuple(tap if tap < axis.kernel else NO_TAP for tap in piece) for piece in filled)
+        return cls(reach, list(map(reach.unpadded().taps, filled)), (taps,))
 
 
-def _used(conv: Conv, index: int, pieces: Sequence[range]) -> Sequence[range]:
-    if conv.filters is None:
-        return pieces
-    used = conv.filters.used_taps
-    return [piece for piece in pieces if used.take(piece, index).any()] or pieces[:1]
+def _padded_for(b: Builder, x: Tensor, stacks: Sequence[_Stack]) -> Tensor:
+    b.sink.reserve(prod(len(stack.shifts) for stack in stacks))
+    return b.apply_pads(x, [stack.reach for stack in stacks])
+
+
+def _one_conv(b: Builder, conv: Conv, shifted: list[Tensor], stacks: list[_Stack], axes: list[Axis]) -> Tensor:
+    return b.apply(conv.rearranged(axes, [stack.table for stack in stacks]), concat_groups(b, shifted, conv.groups))
+
+
+def _thinned(shift: Axis) -> tuple[range, Axis]:
+    """The positions that a piece reads, and its window over just those."""
+    kept, window = shift.thinned(shift.common_step)
+    window = window.tight().unpadded()
+    return kept[: window.size], window
 
 
 def _piece_lengths(conv: Conv, index: int, unit: Unit) -> set[int]:
@@ -96,10 +104,14 @@ def _piece_lengths(conv: Conv, index: int, unit: Unit) -> set[int]:
     axis, sizes = conv.axes[index], unit.limit("kernel", index)
     if "square_kernel" in unit.rule.require:
         sizes &= unit.limit("kernel", 1 - index)
+    dilations = [each for each in divisors(axis.dilation) if each in unit.limit("dilation", index)]
+    if not dilations:
+        return {1}
     room = axis.span if sizes.at_least(axis.span) else sizes.at_most(axis.span) or 1
-    gaps = [axis.dilation // d for d in divisors(axis.dilation) if d in unit.limit("dilation", index)]
-    longest = min(axis.kernel, (room - 1) // gaps[-1] + 1) if gaps else 1
-    return {longest} if gaps and gaps[-1] == 1 else {longest, 1}
+    gap = axis.dilation // max(dilations)  # From one real tap to the next, in taps of the unit.
+    longest = min(axis.kernel, (room - 1) // gap + 1)
+    # Single taps need no zeros: they multiply nothing in vain, and are safe on an input that can be infinite.
+    return {longest} if gap == 1 and conv.finite_input else {longest, 1}
 
 
 def _evened(kernel: int, longest: int) -> int:

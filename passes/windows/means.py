@@ -17,6 +17,8 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.quantization import apply_epilogue
+from convlower.build.windows import pattern_filters
 from convlower.device import Device
 from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, plan, window_pass
@@ -46,18 +48,21 @@ def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
 
 def _whole_map(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     def mean(maps: Tensor) -> Tensor:
-        return b.finished(View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1))), pool.epilogue)
+        return apply_epilogue(
+            b, View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1))), pool.epilogue
+        )
 
     return b.per_sample(x, mean)
 
 
 def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
-    filters = b.pattern("mean", np.ones((pool.groups, 1, *pool.kernel)), 1 / prod(pool.kernel), x)
+    filters = pattern_filters("mean", np.ones((pool.groups, 1, *pool.kernel)), 1 / prod(pool.kernel), x)
     conv = Conv(
         batch=pool.batch,
         groups=pool.groups,
         axes=pool.axes,
         quantized=pool.quantized,
+        finite_input=pool.finite_input,
         epilogue=pool.epilogue,
         filters=filters,
     )

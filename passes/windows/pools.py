@@ -12,9 +12,12 @@ from itertools import product
 from math import gcd, prod
 
 from convlower.build import Builder, Tensor
+from convlower.build.quantization import apply_epilogue, partial_epilogue
+from convlower.build.sums import mix
 from convlower.device import Device
 from convlower.geometry import Axis, chunks, divisors
 from convlower.layers import Pool
+from convlower.profile import Limit
 from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic, Unit
 
@@ -34,22 +37,21 @@ def floor_mode(pool: Pool, device: Device) -> Iterator[Plan]:
 @window_pass(Pool, Stage.FORM, Stage.STRIDE, Stage.KERNEL, Stage.SPREAD, any_size=True)
 def single_tap(pool: Pool, device: Device) -> Iterator[Plan]:
     """A window of one tap only picks positions."""
-    if prod(pool.kernel) == 1 and not pool.ceil and not device.takes(pool) and (pool.pointwise or not pool.dynamic):
+    if prod(pool.kernel) > 1 or pool.ceil or device.takes(pool):
+        return
+    if pool.pointwise or not pool.dynamic:
         yield plan("no window", _picked)
 
 
 @window_pass(Pool, Stage.FORM, again=True)
 def pool_depth(pool: Pool, device: Device) -> Iterator[Plan]:
-    if len(pool.axes) > 2 and not pool.ceil and not pool.has_empty_window:
-        yield plan("frames mixed, then pooled", _frame_by_frame)
-        depth, *rest = pool.axes
-        if not depth.pointwise and not all(axis.pointwise for axis in rest):
-            yield plan(
-                "frames pooled, then mixed",
-                _one_after_another,
-                (Axis(depth.size), *rest),
-                (depth, *(Axis(a.out) for a in rest)),
-            )
+    if len(pool.axes) < 3 or pool.ceil or pool.has_empty_window:
+        return
+    yield plan("frames mixed, then pooled", _frame_by_frame)
+    depth, *plane = pool.axes
+    if not depth.pointwise and not all(axis.pointwise for axis in plane):
+        in_each_frame, across_frames = (Axis(depth.size), *plane), (depth, *(Axis(axis.out) for axis in plane))
+        yield plan("frames pooled, then mixed", _one_after_another, in_each_frame, across_frames)
 
 
 @window_pass(Pool, Stage.STRIDE, again=True)
@@ -59,9 +61,9 @@ def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
     found = {tuple(_stages(pool, index, unit) for index in range(2)) for unit in device.objecting(pool, Topic.WINDOW)}
     for stages in sorted(found, key=repr):
         first, second = zip(*stages, strict=True)
-        if 1 < prod(axis.kernel for axis in first) < prod(pool.kernel) and all(map(_soon_done, first, second)):
-            label = f"a cascade from {by(axis.kernel for axis in first)}"
-            yield plan(label, _one_after_another, first, second)
+        kernel = [axis.kernel for axis in first]
+        if 1 < prod(kernel) < prod(pool.kernel) and all(map(_soon_done, first, second)):
+            yield plan(f"a cascade from {by(kernel)}", _one_after_another, first, second)
 
 
 @window_pass(Pool, Stage.POOL, again=True, any_size=True)
@@ -75,13 +77,15 @@ def separate_axes(pool: Pool, device: Device) -> Iterator[Plan]:
 def split_pool(pool: Pool, device: Device) -> Iterator[Plan]:
     if pool.padded or device.takes(pool):
         return
-    found = {
-        tuple(unit.limit("kernel", i).at_most(k) or 1 for i, k in enumerate(pool.kernel)) for unit in device.units(pool)
-    }
-    for lengths in sorted({*found, (1, 1)} - {pool.kernel}):
+    found = {_largest_piece(pool, unit) for unit in device.units(pool)}
+    for lengths in sorted({*found, (1, 1)} - {pool.kernel}, reverse=True):
         pieces = list(map(chunks, pool.kernel, lengths))
         if min(pool.kernel) == 1 or prod(map(len, pieces)) <= _MOST_PIECES:
             yield plan(f"pieces of {by(lengths)}", _in_pieces, pieces)
+
+
+def _largest_piece(pool: Pool, unit: Unit) -> tuple[int, ...]:
+    return tuple(unit.limit("kernel", index).at_most(kernel) or 1 for index, kernel in enumerate(pool.kernel))
 
 
 def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:
@@ -93,16 +97,18 @@ def _floored(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     for declared, axis in zip(pool.axes, floored.axes, strict=True):
         counted.append(axis.with_pads(axis.pad_begin, min(axis.pad_end, declared.pad_end)))
         overhanging.append(axis.leaving_pads(0, max(axis.pad_end - declared.pad_end, 0)))
-    return b.apply(replace(floored, axes=tuple(overhanging), kind="inner_mean"), b.read(x, counted))
+    return b.apply(replace(floored, axes=tuple(overhanging), kind="inner_mean"), b.apply_pads(x, counted))
 
 
 def _picked(b: Builder, pool: Pool, x: Tensor) -> Tensor:
-    padded = b.read(x, pool.axes, pool)
-    return b.finished(b.subsample(padded, [range(0, axis.padded, axis.stride) for axis in pool.axes]), pool.epilogue)
+    padded = b.apply_pads(x, pool.axes, pool)
+    return apply_epilogue(
+        b, b.subsample(padded, [range(0, axis.padded, axis.stride) for axis in pool.axes]), pool.epilogue
+    )
 
 
 def _one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
-    between = None if pool.kind == "max" else b.partial(pool)
+    between = None if pool.kind == "max" else partial_epilogue(b, pool)
     return b.apply(pool.on(second), b.apply(replace(pool.on(first), epilogue=between), x))
 
 
@@ -111,20 +117,21 @@ def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     for terms in frames(b, x, depth):
         share = 1 / (depth.kernel if pool.kind == "mean" else len(terms))
         exact = pool.kind == "max" or share == 1
-        between = pool.epilogue if plane.pointwise else None if exact else b.partial(pool)
-        mixed = b.mix(pool, [frame for _, frame in terms], [share] * len(terms), between)
+        between = pool.epilogue if plane.pointwise else None if exact else partial_epilogue(b, pool)
+        mixed = mix(b, pool, [frame for _, frame in terms], [share] * len(terms), between)
         outputs.append(mixed if plane.pointwise else b.apply(plane, mixed))
     return stack(b, pool, outputs)
 
 
 def _in_pieces(b: Builder, pool: Pool, x: Tensor, pieces: Sequence[Sequence[range]]) -> Tensor:
+    b.sink.reserve(prod(map(len, pieces)))
     parts = [pool.taps(taps) for taps in product(*pieces)]
     exact = [pool.kind == "max" or prod(part.kernel) == 1 for part in parts]
     terms = [
-        b.apply(replace(part, epilogue=None if own else b.partial(pool)), x)
+        b.apply(replace(part, epilogue=None if own else partial_epilogue(b, pool)), x)
         for part, own in zip(parts, exact, strict=True)
     ]
-    return b.mix(pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.epilogue)
+    return mix(b, pool, terms, [prod(part.kernel) / prod(pool.kernel) for part in parts], pool.epilogue)
 
 
 def _soon_done(first: Axis, second: Axis) -> bool:
@@ -135,24 +142,29 @@ def _soon_done(first: Axis, second: Axis) -> bool:
 def _stages(pool: Pool, index: int, unit: Unit) -> tuple[Axis, Axis]:
     """Two windows, the first of which the unit takes, that make the axis's window one after the other."""
     axis, kernels, strides = pool.axes[index], unit.limit("kernel", index), unit.limit("stride", index)
-    longest = kernels.at_most(axis.kernel) or 1
-    if axis.dilation > 1 or (axis.kernel == longest and axis.stride in strides):
+    if axis.dilation > 1 or (axis.kernel in kernels and axis.stride in strides):
         return axis, Axis(axis.out)
+    # A single output has no use for its own stride, and the kernel's length leaves the most ways to divide it.
     stride = axis.kernel if axis.out == 1 and not pool.padded else axis.stride
-    if pool.kind != "max":
-        steps = [(n, n) for n in divisors(gcd(axis.kernel, stride)) if n in kernels and n in strides]
-    elif pool.padded:
-        steps = [(longest, 1)]
-    else:
-        lengths = [k for k in range(1, longest + 1) if k in kernels]
-        steps = [
-            (k, s) for s in divisors(stride) if s in strides for k in lengths if s <= k and (axis.kernel - k) % s == 0
-        ]
-    kernel, step = max(steps, key=lambda each: each[::-1], default=(1, 1))
+    options = _first_windows(pool, axis.kernel, stride, kernels, strides)
+    step, kernel = max(options, default=(1, 1))
     # Each of the two windows must always hold some real input.
     begin, end = (max(min(pad, kernel // 2), pad - (axis.kernel - kernel)) for pad in axis.pads)
     first = Axis(axis.size, kernel, step, 1, begin, end)
-    second = Axis(
-        first.out, (axis.kernel - kernel) // step + 1, stride // step, 1, axis.pad_begin - begin, axis.pad_end - end
-    )
+    second_kernel = (axis.kernel - kernel) // step + 1
+    second = Axis(first.out, second_kernel, stride // step, 1, axis.pad_begin - begin, axis.pad_end - end)
     return first, second.with_outputs(axis.out)
+
+
+def _first_windows(pool: Pool, kernel: int, stride: int, kernels: Limit, strides: Limit) -> list[tuple[int, int]]:
+    """The strides and kernels with which a cascade can start."""
+    if pool.kind != "max":
+        # A mean must count each input once, so its windows may not overlap.
+        return [(size, size) for size in divisors(gcd(kernel, stride)) if size in kernels and size in strides]
+    longest = kernels.at_most(kernel) or 1
+    if pool.padded:
+        return [(1, longest)]
+    # A maximum's windows may overlap, as long as they leave no gap and the last ends where the source's does.
+    steps = [step for step in divisors(stride) if step in strides]
+    sizes = [size for size in range(1, longest + 1) if size in kernels]
+    return [(step, size) for step in steps for size in sizes if step <= size and (kernel - size) % step == 0]

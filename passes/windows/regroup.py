@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
+from convlower.build.windows import crop_to
 from convlower.device import Device
 from convlower.device.cost import compute_cycles
 from convlower.geometry import Axis, ceil_div
@@ -21,17 +23,25 @@ from convlower.layers import Conv
 from convlower.profile import MacArray
 from convlower.rules import Plan, Stage, by, plan, window_pass
 
-Blocks = tuple[tuple[int, int], ...]  # For each axis, how many inputs and how many outputs move into channels.
+
+class Block(NamedTuple):
+    """How many positions of one axis move into channels."""
+
+    inputs: int
+    outputs: int
+
+
+Blocks = tuple[Block, ...]
 _WORTHWHILE = 0.85  # A regrouping must save this much computing to be priced.
 _MOST_PASSES = 8  # A block spans at most this many passes of the array, which bounds the growth of the weights.
+_MOST_INPUT_PASSES = 4 * _MOST_PASSES  # At a stride of 2x2, a block has four inputs for each output.
 
 
 @window_pass(Conv, Stage.REGROUP)
 def regroup_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     if device.idles(conv) and not conv.pointwise:
-        options = [sorted({*(n for n in (1, 2, 4, 8) if n < axis.out), axis.out}) for axis in conv.axes]
-        for blocks in promising(conv, device, options):
-            yield plan(f"phases of {by(outputs for _, outputs in blocks)}", in_blocks, blocks)
+        for blocks in promising(conv, device, list(map(block_lengths, conv.axes))):
+            yield plan(f"phases of {by(block.outputs for block in blocks)}", in_blocks, blocks)
 
 
 @window_pass(Conv, Stage.REGROUP)
@@ -44,29 +54,38 @@ def regroup_windows(conv: Conv, device: Device) -> Iterator[Plan]:
     def steps(tiles: Sequence[int]) -> int:
         return ceil_div(conv.groups * prod(tiles), lanes) * prod(map(ceil_div, conv.out_shape[2:], tiles))
 
-    counts = product(*(range(1, min(axis.out, lanes) + 1) for axis in conv.axes))
-    tiles = min((each for each in counts if prod(each) <= lanes), key=lambda each: (steps(each), prod(each), -each[0]))
+    rows, columns = conv.out_shape[2:]
+    grids = [
+        (down, across)
+        for down in range(1, min(rows, lanes) + 1)
+        for across in range(1, min(columns, lanes // down) + 1)
+    ]
+    # Of grids that take as many steps, the one with the fewest tiles; and then the one that cuts rows, which lie apart.
+    tiles = min(grids, key=lambda grid: (steps(grid), prod(grid), -grid[0]))
     if steps(tiles) < _WORTHWHILE * steps((1, 1)):
         yield plan(f"windows in {prod(tiles)} tiles", _in_tiles, tiles)
 
 
+def block_lengths(axis: Axis) -> list[int]:
+    """The numbers of outputs worth moving into channels: small powers of two, and the whole axis."""
+    return [*(length for length in (1, 2, 4, 8) if length < axis.out), axis.out]
+
+
 def promising(conv: Conv, device: Device, options: Sequence[Sequence[int]]) -> list[Blocks]:
     """The few block sizes, of these for each axis, that are worth pricing."""
-    if (array := device.array) is None:
+    array = device.array
+    if array is None or not conv.finite_input:
         return []
     estimates = {}
     for outputs in product(*options):
         blocks = tuple(map(_block, conv.axes, outputs))
-        if (
-            1 < prod(outputs) <= _MOST_PASSES * array.output_lanes
-            and prod(n for n, _ in blocks) <= 4 * _MOST_PASSES * array.input_lanes
-        ):
+        inputs = prod(block.inputs for block in blocks)
+        if 1 < prod(outputs) <= _MOST_PASSES * array.output_lanes and inputs <= _MOST_INPUT_PASSES * array.input_lanes:
             estimates[blocks] = _cycles_in_blocks(conv.blocked(blocks), array)
     bar = _WORTHWHILE * _cycles_in_blocks(conv, array)
     good = sorted((blocks for blocks in estimates if estimates[blocks] < bar), key=estimates.__getitem__)
     # Those that leave the rows alone, or fold them whole, move less data, and so may win with more computing.
-    rows = conv.axes[0].out
-    cheap = [next((blocks for blocks in good if blocks[0][1] == n), None) for n in (1, rows)]
+    cheap = [next((blocks for blocks in good if blocks[0].outputs == n), None) for n in (1, conv.axes[0].out)]
     return list(dict.fromkeys([*good[:2], *filter(None, cheap)]))
 
 
@@ -76,14 +95,14 @@ def in_blocks(
     """Fold the input, run the layer on the folded form, and unfold the result."""
     blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
     padded = b.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(blockings, 2)})
-    y = (run or b.apply)(conv.blocked(blocks), b.fold(padded, [inputs for inputs, _ in blocks], conv.groups))
-    return b.unfold(y, [outputs for _, outputs in blocks], conv.out_shape)
+    y = (run or b.apply)(conv.blocked(blocks), b.fold(padded, [block.inputs for block in blocks], conv.groups))
+    return b.unfold(y, [block.outputs for block in blocks], conv.out_shape)
 
 
-def _block(axis: Axis, outputs: int) -> tuple[int, int]:
+def _block(axis: Axis, outputs: int) -> Block:
     if outputs == 1:
-        return 1, 1
-    return (axis.size if outputs == axis.out else outputs * axis.stride), outputs
+        return Block(1, 1)
+    return Block(axis.size if outputs == axis.out else outputs * axis.stride, outputs)
 
 
 def _cycles_in_blocks(conv: Conv, array: MacArray) -> int:
@@ -105,7 +124,9 @@ def _tiled(conv: Conv, tiles: Sequence[int]) -> Conv:
 
 def _in_tiles(b: Builder, conv: Conv, x: Tensor, tiles: Sequence[int]) -> Tensor:
     row_tiles, column_tiles = ([_tile(axis, n, i) for i in range(n)] for axis, n in zip(conv.axes, tiles, strict=True))
-    y = b.apply(_tiled(conv, tiles), b.concat([b.read(x, place) for place in product(row_tiles, column_tiles)], 1))
+    y = b.apply(
+        _tiled(conv, tiles), b.concat([b.apply_pads(x, place) for place in product(row_tiles, column_tiles)], 1)
+    )
     batch, channels, rows, columns = (*conv.out_shape[:2], *y.shape[2:])
     woven = b.transpose(b.reshape(y, (batch, *tiles, channels, rows, columns)), (0, 3, 1, 4, 2, 5))
-    return b.cropped(b.reshape(woven, (batch, channels, tiles[0] * rows, tiles[1] * columns)), conv.out_shape)
+    return crop_to(b, b.reshape(woven, (batch, channels, tiles[0] * rows, tiles[1] * columns)), conv.out_shape)

@@ -14,14 +14,16 @@ from math import gcd, prod
 import numpy as np
 
 from convlower.build import Builder, Tensor
+from convlower.build.windows import pattern_filters
 from convlower.device import Device
 from convlower.geometry import Axis, ceil_div, divisors
 from convlower.layers import Conv, Epilogue, Layer
+from convlower.profile import Limit
 from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic
 
-from .kernel import added, stacked
-from .regroup import in_blocks
+from .kernel import added, stacked_thin
+from .regroup import Block, in_blocks
 
 _MOST_ADDED_PHASES = 16
 _MOST_GATHERED_CHANNELS = 512
@@ -38,21 +40,25 @@ def subsample_input(layer: Layer, device: Device) -> Iterator[Plan]:
 def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
     for phases in _phase_counts(conv, device):
         name = f"{by(phases)} stride phases"
-        yield plan(f"{name} in channels", in_blocks, tuple((count, 1) for count in phases))
-        pieces = [[range(first, k, q) for first in range(min(q, k))] for k, q in zip(conv.kernel, phases, strict=True)]
-        if 1 < prod(map(len, pieces)) <= _MOST_ADDED_PHASES:
+        yield plan(f"{name} in channels", in_blocks, tuple(Block(count, 1) for count in phases))
+        pieces = list(map(_taps_by_phase, conv.kernel, phases))
+        count = prod(map(len, pieces))
+        # Added phases need no zeros, so on an input that can be infinite they may be the only way.
+        if count > 1 and (count <= _MOST_ADDED_PHASES or not conv.finite_input):
             yield plan(f"{name} added", added, pieces)
-        if prod(map(len, pieces)) > 1 and (device.gains_by_stacking(conv) or not device.takes(conv)):
-            yield plan(f"{name} stacked", stacked, pieces, thin=True)
+        if count > 1 and (device.gains_by_stacking(conv) or not device.takes(conv)):
+            yield plan(f"{name} stacked", stacked_thin, pieces)
 
 
 @window_pass(Conv, Stage.STRIDE, again=True)
 def gather_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     """A one-hot Conv moves the phases into channels, on a device where nothing else does that cheaply."""
-    if conv.groups == 1 and device.array is not None and _phase_counts(conv, device):
-        for counts in product(*(divisors(axis.stride) for axis in conv.axes)):
-            if 1 < prod(counts) <= _MOST_GATHERED_CHANNELS // conv.in_channels and 0 <= counts[1] - counts[0] <= 1:
-                yield plan(f"{by(counts)} stride phases gathered by a Conv", _gathered, counts)
+    if conv.groups > 1 or device.array is None or not _phase_counts(conv, device):
+        return
+    for rows, columns in product(*(divisors(axis.stride) for axis in conv.axes)):
+        near_square = columns in (rows, rows + 1)
+        if near_square and 1 < rows * columns <= _MOST_GATHERED_CHANNELS // conv.in_channels:
+            yield plan(f"{rows}x{columns} stride phases gathered by a Conv", _gathered, (rows, columns))
 
 
 @window_pass(Conv, Stage.SPREAD)
@@ -64,21 +70,30 @@ def raise_stride(conv: Conv, device: Device) -> Iterator[Plan]:
             yield plan(f"outputs in {prod(strides)} phases", _interleaved, strides)
 
 
+def _taps_by_phase(kernel: int, phases: int) -> list[range]:
+    return [range(first, kernel, phases) for first in range(min(phases, kernel))]
+
+
 def _phase_counts(conv: Conv, device: Device) -> list[tuple[int, ...]]:
     """For each unit that objects, the fewest phases that leave a stride it takes; and all of them."""
     strides = tuple(axis.stride for axis in conv.axes)
     objecting = device.objecting(conv, Topic.WINDOW)
     found = {strides} if objecting or (conv.groups == 1 and device.idles(conv)) else set()
     for unit in objecting:
-        left = [max((n for n in divisors(s) if n in unit.limit("stride", i)), default=1) for i, s in enumerate(strides)]
-        left = [gcd(*left)] * 2 if "equal_strides" in unit.rule.require else left
-        found.add(tuple(stride // n for stride, n in zip(strides, left, strict=True)))
+        left = [_largest_divisor_in(unit.limit("stride", index), stride) for index, stride in enumerate(strides)]
+        if "equal_strides" in unit.rule.require:
+            left = [gcd(*left)] * 2
+        found.add(tuple(stride // own for stride, own in zip(strides, left, strict=True)))
     return sorted(found - {(1, 1)})
+
+
+def _largest_divisor_in(limit: Limit, number: int) -> int:
+    return max((each for each in divisors(number) if each in limit), default=1)
 
 
 def _subsampled(b: Builder, layer: Layer, x: Tensor) -> Tensor:
     if not all(axis.thinned(axis.common_step)[0] for axis in layer.axes):
-        x, layer = b.read(x, layer.axes, layer), layer.unpadded()
+        x, layer = b.apply_pads(x, layer.axes, layer), layer.unpadded()
     runs, axes = zip(*(axis.thinned(axis.common_step) for axis in layer.axes), strict=True)
     return b.apply(layer.on(axes), b.subsample(x, runs))
 
@@ -93,11 +108,19 @@ def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tenso
     channels = conv.in_channels
     one_hot = np.eye(prod(counts) * channels).reshape(-1, *counts, channels).transpose(0, 3, 1, 2)
     gather = Conv(
-        batch=conv.batch, groups=1, group_in=channels, group_out=len(one_hot), axes=axes, quantized=conv.quantized,
-        filters=b.pattern("gather_phases", one_hot, 1, x), epilogue=Epilogue(x.quant) if x.quant else None,
-    )  # fmt: skip
+        batch=conv.batch,
+        groups=1,
+        group_in=channels,
+        group_out=len(one_hot),
+        axes=axes,
+        quantized=conv.quantized,
+        finite_input=conv.finite_input,
+        zero_filled=True,
+        filters=pattern_filters("gather_phases", one_hot, 1, x),
+        epilogue=Epilogue(x.quant) if x.quant else None,
+    )
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
-        x, gather = b.read(x, axes), gather.unpadded()
+        x, gather = b.apply_pads(x, axes), gather.unpadded()
     return b.apply(conv.blocked([(count, 1) for count in counts]), b.place(gather, x))
 
 

@@ -50,5 +50,6 @@ def _longest(layer: Layer, index: int, unit: Unit) -> int:
 
 def _in_strips(b: Builder, layer: Layer, x: Tensor, index: int, length: int) -> Tensor:
     axis = layer.axes[index]
+    b.sink.reserve(axis.out // length)
     strips = [b.apply(layer.on_axis(index, axis.outputs(run).tight()), x) for run in chunks(axis.out, length)]
     return b.concat(strips, 2 + index)

@@ -14,7 +14,7 @@ from support.net import Net
 def single(op, shape, *operands, opset=17, **attrs):
     net = Net(opset)
     operands = [net.weights(*each) if isinstance(each, tuple) else each for each in operands]
-    return net.model(net.node(op, net.input(*shape), *operands, name="layer", **attrs))
+    return net.model(net.node(op, net.input(*shape), *operands, name="layer", **attrs), infer=False)
 
 
 MAP, CLIP, FILTERS = (1, 4, 8, 8), (1, 4, 2, 8, 8), (6, 4, 3, 3)
@@ -112,13 +112,15 @@ def custom(shape):
 
 
 def test_a_custom_operator_cannot_be_verified(refusal, run):
-    assert "could not run the source: it has the custom operator com.example:Swizzle" in refusal(custom(MAP), status=3)
-    assert run("compile m.onnx -t npu -o out.onnx --no-verify").exit_code == 0
+    Path("own.yaml").write_text("ops: {com.example::Swizzle: true}")
+    message = refusal(custom(MAP), "compile m.onnx -t own.yaml -o out.onnx", status=3)
+    assert "could not run the source: it has the custom operator com.example:Swizzle" in message
+    assert run("compile m.onnx -t own.yaml -o out.onnx --no-verify").exit_code == 0
     assert onnx.load("out.onnx").graph.node[0].domain == "com.example"
 
 
 def test_a_custom_operator_that_breaks_a_limit(refusal):
-    assert "there is no rewrite for Swizzle" in refusal(custom(CLIP), status=1)
+    assert "there is no rewrite for com.example::Swizzle" in refusal(custom(CLIP), status=1)
 
 
 def test_an_opset_that_onnxruntime_cannot_load(refusal, run):

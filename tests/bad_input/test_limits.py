@@ -10,7 +10,7 @@ from bad_input.test_graphs import single
 from onnx import helper, numpy_helper
 from support.net import Net
 
-from convlower.lowering import search
+from convlower.lowering import pricing, search
 from convlower.onnx_io import limits
 from convlower.verification import feeds, memory
 
@@ -140,14 +140,14 @@ def test_a_search_that_would_go_too_deep_takes_another_way(run, monkeypatch):
 
 
 def test_a_search_that_finds_nothing_in_time_says_so(refusal, monkeypatch):
-    monkeypatch.setattr(search, "MAX_STEPS", 1)
+    monkeypatch.setattr(pricing, "MAX_STEPS", 1)
     model = single("Conv", (1, 2, 20, 20), (2, 2, 15, 15))
     assert "--max-nodes raises" in refusal(model, "compile m.onnx -t npu --max-nodes 1", status=1)
 
 
 def test_the_manual_states_each_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
-    for module in (limits, search, feeds, memory):
+    for module in (limits, search, pricing, feeds, memory):
         for name in (name for name in vars(module) if name.startswith("MAX_")):
             value = getattr(module, name)
             spellings = f"| {value:,}", f"| {value >> 30} GiB", f"| 2^{value.bit_length() - 1}"

@@ -58,6 +58,11 @@ def test_the_api_examples_run(samples, capsys):
     assert re.fullmatch(r"\d+ -> \d+\nover_budget \d+\n\(1, 4, 24, 8\) -> \(1, 4, 3, 8, 8\)\n", capsys.readouterr().out)
 
 
+def test_the_example_of_the_stages_runs(samples, capsys):
+    run_python("architecture.md")
+    assert re.search(r"in all: \d+ nodes.*\n\d+ against \d+\n$", capsys.readouterr().out)
+
+
 def test_the_quantizing_example_runs(samples):
     run_python("quantized.md")
     assert "QuantizeLinear" in ops(onnx.load("int8.onnx"))

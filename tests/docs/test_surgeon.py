@@ -124,7 +124,8 @@ def test_a_pass_may_use_another_domain(install):
         conv.outputs, relu.outputs = list(relu.outputs), []
 
     install(fuse)
-    assert ops(lowered(two_layers(), "npu", optimize=False).model) == {"FusedConv": 1, "Conv": 1}
+    fusing = convlower.Target(name="fusing", ops={"com.microsoft::FusedConv": True})
+    assert ops(convlower.compile(two_layers(), fusing, optimize=False).model) == {"FusedConv": 1, "Conv": 1}
 
 
 @pytest.mark.parametrize(

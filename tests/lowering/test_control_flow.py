@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 from support.harness import lowered, noise
 from support.net import Net
-from support.targets import FLAT, NPU
+from support.targets import FLAT, NPU, target
 
 import convlower
 from convlower.report import wording
@@ -46,11 +46,17 @@ def with_scan():
 
 
 @pytest.mark.parametrize(
-    "model", [with_if(), with_loop([1, 2, 8, 8]), with_loop(None)], ids=["if", "loop", "untyped loop"]
+    "model, profile",
+    [
+        (with_if(), NPU),
+        (with_loop([1, 2, 8, 8]), NPU),
+        (with_loop(None), target(tensor={}, conv={"kernel": [1, 2, 3]})),
+    ],
+    ids=["if", "loop", "untyped loop"],
 )
-def test_a_body_is_checked_and_lowered(model):
-    assert {each.limit for each in convlower.check(model, NPU)} == {"conv.kernel"}
-    lowered(model, NPU, noise(model))
+def test_a_body_is_checked_and_lowered(model, profile):
+    assert {each.limit for each in convlower.check(model, profile)} == {"conv.kernel"}
+    lowered(model, profile, noise(model))
 
 
 def test_both_branches_are_verified():

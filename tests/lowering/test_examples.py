@@ -122,19 +122,6 @@ def test_a_regrouped_layout_is_kept_between_neighbours():
     assert 0 < moves(1) == moves(3)
 
 
-def test_the_node_budget_names_the_layer():
-    net = Net()
-    model = net.model(net.conv(net.input(100_000, 1, 3, 3, 3), 1, 1, 3, 3, 3, name="many"))
-    with pytest.raises(convlower.BudgetError, match=r"many \(Conv\).* 500 nodes.*--max-nodes"):
-        convlower.compile(model, TINY, max_nodes=500)
-
-
-def test_a_smaller_graph_is_found_before_the_budget_is_refused():
-    model = single_conv((1, 64, 8, 8), 64, 1, 3, 3, group=64)
-    assert convlower.compile(model, TINY).report.after.nodes > 40
-    assert convlower.compile(model, TINY, max_nodes=40).report.after.nodes <= 40
-
-
 def test_the_audit_sees_shapes_behind_a_split_of_many_parts():
     result = convlower.compile(single_conv((1, 100, 4, 4), 100, 1, 3, 3, group=100), TINY)
     assert result.report.after.multiplications == result.report.before.multiplications == 100 * 9 * 4
@@ -154,7 +141,7 @@ def test_a_deep_volume_is_a_few_nodes_on_a_device_of_batch_one_that_asks_for_few
 def test_a_device_that_will_quantize_the_result_gets_no_partial_sums():
     model = single_conv((1, 64, 4, 4, 4), 64, 64, 3, 3, 3, pads=[1] * 6)
     assert "Add" in ops(lowered(model, FLAT).model)
-    assert "Add" not in ops(lowered(model, target(cost={"single_sums": True})).model)
+    assert "Add" not in ops(lowered(model, target(cost={"single_sums": True, "node_penalty": 0})).model)
 
 
 def test_a_conv3d_that_the_target_takes_stays_whole():

@@ -170,7 +170,9 @@ def test_a_symbolic_batch_is_pinned_and_other_sizes_are_asked_for():
     assert (result.report.io[0].declared_shape, result.report.io[0].shape) == (["n", 2, "frames", 6, 6], (1, 2, 24, 6))
 
 
-@pytest.mark.parametrize("device", [NPU, TINY.model_copy(update={"ops": {}})])
+@pytest.mark.parametrize(
+    "device", [NPU.model_copy(update={"memory": TINY.memory}), TINY.model_copy(update={"ops": {}})]
+)
 @pytest.mark.parametrize("sizes", [("h", "w"), ("length",)])
 def test_symbolic_sizes_stay_where_no_rewrite_needs_them(device, sizes):
     net, rank = Net(), len(sizes)

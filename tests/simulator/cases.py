@@ -17,7 +17,8 @@ node = helper.make_node
 
 def device(input_lanes=8, output_lanes=8, depthwise="one_lane", zero_skip=False, depthwise_lanes=None, **sections):
     array = {"input_lanes": input_lanes, "output_lanes": output_lanes, "depthwise": depthwise, "zero_skip": zero_skip}
-    return Target.model_validate({"name": "test", "array": array | {"depthwise_lanes": depthwise_lanes}} | sections)
+    defaults = {"name": "test", "array": array | {"depthwise_lanes": depthwise_lanes}, "cost": {"node_penalty": 0}}
+    return Target.model_validate(defaults | sections)
 
 
 def integers(*shape, zeros=0.0, seed=0, dtype=np.float32):
@@ -63,7 +64,7 @@ def network(zeros=0.0):
 
 def quantized_layer(shape, weights, zero, op="Conv", **attributes):
     """A QDQ layer of uint8 weights, with one zero point or one for each filter."""
-    scale = (1 + np.arange(np.size(zero), dtype=np.float32)).reshape(np.shape(zero)) / 64
+    scale = (1 + np.arange(np.size(zero), dtype=np.float32)).reshape(np.shape(zero)) / np.float32(64)
     nodes = [
         node("QuantizeLinear", ["x", "step", "middle"], ["xq"]),
         node("DequantizeLinear", ["xq", "step", "middle"], ["xd"]),

@@ -46,14 +46,14 @@ class Net:
         grid = self.constant(np.asarray(scale, self.dtype)), self.constant(np.asarray(zero, dtype))
         return self.DequantizeLinear(self.QuantizeLinear(x, *grid), *grid)
 
-    def model(self, *outputs):
-        """Outputs are declared with their type and rank, and no sizes."""
+    def model(self, *outputs, infer=True):
+        """Outputs are declared with their type and rank, and no sizes. onnx 1.18 may crash inferring a bad model."""
         graph = helper.make_graph(self.nodes, "net", self.inputs, [], self.constants)
         imports = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(
             graph, opset_imports=imports, ir_version=max(helper.find_min_ir_version_for(imports), 4)
         )
-        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph if infer else model.graph
         known = {info.name: info.type.tensor_type for info in (*inferred.value_info, *inferred.input)}
         for name in outputs:
             found = known.get(name)

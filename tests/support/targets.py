@@ -6,7 +6,9 @@ NPU = load_target("npu")
 
 
 def target(**sections):
-    return Target(**{"name": "test", "tensor": {"rank": {"max": 4}, "batch": [1]}} | sections)
+    """Nodes are free unless `cost` is given, so that a tiny layer shows the plan that a real one would get."""
+    defaults = {"name": "test", "tensor": {"rank": {"max": 4}, "batch": [1]}, "cost": {"node_penalty": 0}}
+    return Target(**defaults | sections)
 
 
 FLAT = target(depthwise={}, conv_transpose={})
@@ -80,6 +82,7 @@ def random_target(rng, exact=False):
         conv_transpose=pick(False, False, {"kernel": {"max": 4}, "stride": [1, 2]}),
         pool=pick(False, window(False), window(False), {}),
         ops=ops,
+        cost=some(node_penalty=[None, 0, 0]),
         memory=some(bytes_per_cycle=[None, 4, 32])
         | ({} if exact else some(input_bytes=[None, None, 400], weight_bytes=[None, None, 200])),
         **some(

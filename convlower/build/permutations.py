@@ -1,0 +1,108 @@
+"""Carrying out a View's permutation, with operators of at most four axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from convlower.build.nodes import move
+from convlower.geometry import chunks
+from convlower.graph.forms import View, storage_order
+from convlower.graph.ir import Shape, Value
+from convlower.graph.physical import block_moves
+from convlower.profile.limit import ANY
+
+if TYPE_CHECKING:
+    from convlower.build.builder import Builder
+
+
+class _DepthOperator(NamedTuple):
+    """A DepthToSpace or SpaceToDepth, with the Reshape and Transpose by which ONNX defines it."""
+
+    op: str
+    mode: str | None
+    in_shape: Shape
+    pieces: Shape
+    perm: Shape
+
+
+def permuted(b: Builder, x: View) -> Value:
+    """A value that holds the elements of `x` in its order. Each spelling takes no more nodes than the next."""
+    return _by_depth_operator(b, x) or _by_one_transpose(b, x) or _by_block_moves(b, x)
+
+
+def _by_depth_operator(b: Builder, x: View) -> Value | None:
+    # One frame of a clip has an axis of size 1, without which it is a map like any other.
+    maps = x.shape[:2] + x.shape[3:] if len(x.shape) == 5 and x.shape[2] == 1 else x.shape
+    if len(maps) != 4 or not b.device.fits(maps) or x.dtype != "float32":
+        return None
+    for block in sorted({length for length, _ in x.factors}):
+        for each in _depth_operators(maps, block):
+            if _is_available(b, each) and prod(each.in_shape) == prod(maps):
+                defined = View(x.value, each.pieces).transposed(each.perm)
+                if defined and defined.factors == x.factors:
+                    attrs = {"blocksize": block} | ({"mode": each.mode} if each.mode else {})
+                    return move(b, each.op, [b.value(View(x.value, each.in_shape))], maps, **attrs)
+    return None
+
+
+def _depth_operators(out_shape: Shape, k: int) -> Iterator[_DepthOperator]:
+    n, c, h, w = out_shape
+    deep, wide = (n, c * k * k, h // k, w // k), (n, c // (k * k), h * k, w * k)
+    yield _DepthOperator("DepthToSpace", "DCR", deep, (n, k, k, c, h // k, w // k), (0, 3, 4, 1, 5, 2))
+    yield _DepthOperator("DepthToSpace", "CRD", deep, (n, c, k, k, h // k, w // k), (0, 1, 4, 2, 5, 3))
+    yield _DepthOperator("SpaceToDepth", None, wide, (n, c // (k * k), h, k, w, k), (0, 3, 5, 1, 2, 4))
+
+
+def _is_available(b: Builder, operator: _DepthOperator) -> bool:
+    limits = b.device.op_limits(operator.op)
+    if limits is None or not b.device.runs(operator.op) or not b.device.fits(operator.in_shape):
+        return False
+    return limits.modes is None or operator.mode in limits.modes
+
+
+def _by_one_transpose(b: Builder, x: View) -> Value | None:
+    """A Transpose of the value as it is shaped now, if that is enough."""
+    stored = x.value.shape or ()
+    steps = {axis: prod(stored[axis + 1 :]) for axis, size in enumerate(stored) if size > 1}
+    order: list[int] = []
+    for length, step in x.factors:
+        axes = [axis for axis in steps if step <= steps[axis] < step * length]
+        if prod(stored[axis] for axis in axes) != length or steps[axes[-1]] != step:
+            return None
+        order += axes
+    # Axes of size 1 may go anywhere. Where the tensor has them, no Reshape needs to follow.
+    wide, singletons = iter(order), (axis for axis in range(len(stored)) if axis not in steps)
+    like = x.shape if sorted(x.shape) == sorted(stored) else stored
+    perm = tuple(next(wide if size > 1 else singletons) for size in like)
+    if not b.device.op_limits("Transpose") or not b.device.fits(tuple(stored[axis] for axis in perm)):
+        return None
+    return _transposed(b, View.of(x.value), perm)
+
+
+def _by_block_moves(b: Builder, x: View) -> Value:
+    """Several steps, each of which reorders a few blocks of neighbouring axes."""
+    lengths, perm = storage_order(x.factors)
+    has_transpose = b.device.op_limits("Transpose") is not None
+    most_blocks = 4 if has_transpose and b.device.target.tensor.batch == ANY else 3
+    value = x.value
+    for blocks, order in block_moves(perm, most_blocks, reversals=has_transpose):
+        spare = 4 - len(blocks)
+        shape = (1,) * spare + tuple(prod(lengths[axis] for axis in block) for block in blocks)
+        value = _transposed(b, View(value, shape), (*range(spare), *(spare + at for at in order)))
+    return value
+
+
+def _transposed(b: Builder, x: View, perm: Shape) -> Value:
+    if b.device.op_limits("Transpose"):
+        return move(b, "Transpose", [b.value(x)], tuple(x.shape[axis] for axis in perm), perm=perm)
+    # Without Transpose, one axis is cut into single positions and joined again elsewhere.
+    axis = min((each for each in perm if _moves_alone(each, perm)), key=lambda each: x.shape[each])
+    pieces = [b.transpose(piece, perm) for piece in b.split(x, axis, chunks(x.shape[axis], 1))]
+    return b.contiguous(b.concat(pieces, perm.index(axis))).value
+
+
+def _moves_alone(axis: int, perm: Shape) -> bool:
+    others = [other for other in perm if other != axis]
+    return others == sorted(others)

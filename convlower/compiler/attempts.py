@@ -1,0 +1,81 @@
+"""Running the stages of lowering: again where the result is over the node budget, or cannot be written at the opset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from convlower.compiler.options import Options
+from convlower.device import Device
+from convlower.errors import BudgetError, Decline, NeedsSizes, TooManyNodes
+from convlower.graph.ir import Graph, is_static
+from convlower.lowering import Chooser, GraphPlan, Lowered, Objective, annotate, clean_up, emit
+from convlower.onnx_io.signatures import obstacle
+from convlower.rules import Pass
+
+_OBSTACLES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Attempt:
+    plan: GraphPlan
+    lowered: Lowered
+    opset: int
+    refusals: dict[str, Decline]  # Why a limit stays broken, by the name of the source's node, input or graph.
+
+
+def lower(graph: Graph, device: Device, passes: Sequence[Pass], options: Options) -> Attempt:
+    """If some node cannot be written at the device's opset, the model stays at its own, and the audit says why."""
+    own, wanted = device.settings.source_opset, device.settings.opset
+    attempt = _within_budget(graph, device, passes, options, "lowering")
+    nodes = attempt.lowered.graph.walk() if wanted != own else ()
+    obstacles = (f"{node.origin}: {why}" for node in nodes if (why := obstacle(node, own, wanted)))
+    if reason := "; ".join(islice(obstacles, _OBSTACLES_SHOWN)):
+        device = Device(device.target, replace(device.settings, opset=own))
+        attempt = _within_budget(graph, device, passes, options, f"lowering again at opset {own}")
+        attempt.refusals[graph.name] = Decline(reason)
+    return attempt
+
+
+def _within_budget(graph: Graph, device: Device, passes: Sequence[Pass], options: Options, doing: str) -> Attempt:
+    """The cheapest graph; or, if that has too many nodes, the one with the fewest."""
+    annotations = annotate(graph, device)
+
+    def attempt(objective: Objective, doing: str) -> Attempt:
+        chooser = Chooser(graph, annotations, device, passes, objective, options.io_layout)
+        plan = chooser.choose(progress=lambda done: options.progress(doing, done, len(graph.nodes)))
+        lowered = emit(plan, device)
+        clean_up(lowered, device)
+        return Attempt(plan, lowered, device.settings.opset, _refusals(plan, device))
+
+    cheapest = Objective(device.target, options.max_nodes)
+    try:
+        first = attempt(cheapest, doing)
+        nodes = sum(1 for _ in first.lowered.graph.walk())
+        if nodes <= options.max_nodes and not any(isinstance(each, TooManyNodes) for each in first.refusals.values()):
+            return first
+    except TooManyNodes:
+        pass
+    try:
+        return attempt(replace(cheapest, fewest_nodes=True), "lowering again with fewer nodes")
+    except TooManyNodes as error:
+        raise BudgetError(f"{error}; --max-nodes raises the budget") from error
+
+
+def _refusals(plan: GraphPlan, device: Device) -> dict[str, Decline]:
+    symbolic = [value.name for value in plan.source.inputs if not is_static(value.shape)]
+    if symbolic:
+        unknown_sizes: Decline = NeedsSizes("some of its sizes are symbolic: give them with --input-shape")
+    else:
+        unknown_sizes = Decline("some of its sizes are known only at run time")
+    refusals = dict.fromkeys(symbolic, unknown_sizes)
+    for step in plan.walk():
+        for body in step.bodies.values():
+            for value in body.source.outputs:
+                if value.producer and value.shape and is_static(value.shape) and not device.fits(value.shape):
+                    reason = "the outputs of an If, Loop or Scan body must keep their shapes"
+                    refusals[value.producer.name] = Decline(reason)
+        if step.refusal is not None:
+            refusals[step.node.name] = unknown_sizes if isinstance(step.refusal, NeedsSizes) else step.refusal
+    return refusals

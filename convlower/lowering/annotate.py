@@ -1,0 +1,143 @@
+"""The first stage: what can be known of each source node before any plan is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, log2
+
+import numpy as np
+
+from convlower.device import Device
+from convlower.errors import Decline, NeedsSizes
+from convlower.graph.ir import Graph, Node, Value
+from convlower.graph.ops import Trait, has
+from convlower.layers import Conv, Epilogue, Layer, windows
+from convlower.layers.quantization import quant_params, rounded_from
+from convlower.lowering.ranges import Range, Ranges
+
+Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Annotation:
+    objection: Decline | None  # Why the target refuses the node as it is.
+    readers: Sequence[Node | None]  # Of its first result.
+    elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
+    epilogue: Epilogue | None  # The activations and the quantization that follow, if nothing else reads between them.
+    activations: Sequence[Node]  # The nodes of those activations.
+    layer: Layer | Decline | None  # Of a window: its description with its weights, or why rules cannot have one.
+
+
+Annotations = Mapping[Node, Annotation]
+
+
+def annotate(graph: Graph, device: Device) -> Annotations:
+    """For every node, those of If, Loop and Scan bodies included."""
+    ranges, annotations = Ranges(graph, device), {}
+    for each in (graph, *(body for node in graph.walk() for body in node.bodies)):
+        readers = each.readers()
+        elementwise_after = _elementwise_after(each, readers)
+        for node in each.nodes:
+            epilogue, activations = _epilogue(node, readers)
+            annotations[node] = Annotation(
+                objection=_objection(node, device),
+                readers=readers[node.outputs[0]],
+                elementwise_after=elementwise_after[node],
+                epilogue=epilogue,
+                activations=activations,
+                layer=_layer_or_why_not(node, ranges, device) if windows.is_window(node) else None,
+            )
+    return annotations
+
+
+def _objection(node: Node, device: Device) -> Decline | None:
+    if objection := device.objection(node):
+        return Decline(objection)
+    if layer := windows.describe(node):
+        return None if device.takes(layer) else Decline(f"the target does not take this {node.op}")
+    broken = [each for value in (*node.operands, *node.outputs) for each in device.tensor_violations(value)]
+    if not broken:
+        return None
+    if all(each.symbolic for each in broken):
+        return NeedsSizes()
+    return Decline(f"{broken[0].limit} allows {broken[0].allowed}")
+
+
+def _elementwise_after(graph: Graph, readers: Readers) -> dict[Node, int]:
+    """For each node, the longest chain of elementwise operators that starts at its result."""
+    lengths: dict[Node, int] = {}
+    for node in reversed(graph.nodes):
+        followers = (each for each in readers[node.outputs[0]] if each and has(each, Trait.ELEMENTWISE))
+        lengths[node] = max((1 + lengths[each] for each in followers), default=0)
+    return lengths
+
+
+def _epilogue(node: Node, readers: Readers) -> tuple[Epilogue | None, list[Node]]:
+    after, activations = readers[node.outputs[0]], []
+    while len(after) == 1 and (reader := after[0]) and has(reader, Trait.ACTIVATION) and len(reader.inputs) == 1:
+        activations.append(reader)
+        after = readers[reader.outputs[0]]
+    quants = {quant_params(each) if each and _quantizes(each) else None for each in after}
+    if len(quants) != 1 or (quant := quants.pop()) is None:
+        return None, []
+    return Epilogue(quant, tuple((each.op, each.attrs) for each in activations)), activations
+
+
+def only_rounds(quantize: Node, annotation: Annotation) -> bool:
+    """Whether the node is a QuantizeLinear whose integers only go straight back through DequantizeLinear."""
+    return _quantizes(quantize) and all(each and rounded_from(each) for each in annotation.readers)
+
+
+def _quantizes(node: Node) -> bool:
+    return node.op == "QuantizeLinear" and has(node, Trait.QDQ)
+
+
+def _layer_or_why_not(node: Node, ranges: Ranges, device: Device) -> Layer | Decline:
+    try:
+        layer, x = _rewritable(node), node.operands[0]
+        layer = replace(layer, finite_input=ranges[x].finite)
+        if not isinstance(layer, Conv):
+            return layer
+        conv = windows.with_filters(node, layer)
+    except Decline as decline:
+        return decline
+    if not conv.finite_input:
+        conv = replace(conv, tap_mask=None)  # The source's own zeros make NaN of an infinity, so they stay.
+    if x.quant is None and device.computes_in_half(x.dtype):
+        return replace(conv, headroom=_headroom(conv, ranges[x]))
+    return conv
+
+
+def _rewritable(node: Node) -> Layer:
+    """The node's description. Raises Decline for a format that rules cannot take."""
+    layer, x = windows.describe(node), node.operands[0]
+    if layer is None:
+        raise Decline("the shape of its weights is not known")
+    if windows.pads_need_sizes(node, layer):
+        raise NeedsSizes
+    if node.op not in windows.LOWERABLE:
+        raise Decline(f"{node.op} is not a format that can be rewritten; quantize to QDQ, or use a float Conv or pool")
+    if any(value.name for value in node.outputs[1:]):
+        raise Decline("a MaxPool that gives indices cannot be rewritten")
+    if x.dtype is None or (x.shape is not None and 0 in x.shape):
+        raise Decline("its input is empty, or of a type that is not known")
+    if layer.groups < 0:
+        raise NeedsSizes
+    if x.quant is None and x.producer is not None and x.producer.op == "DequantizeLinear":
+        raise Decline("activations with a scale per channel, a computed scale or a float8 type are not handled")
+    return layer
+
+
+def _headroom(conv: Conv, x: Range) -> int:
+    """The power of two by which any part of the layer's sum can pass float16's range while the whole does not.
+
+    A part is at most the magnitudes of its own terms, and at most the whole plus those of the other terms.
+    """
+    assert conv.filters is not None
+    all_terms = conv.filters.gain * min(x.magnitude, _LARGEST_HALF) + conv.filters.largest_bias
+    largest_part = min(all_terms, (all_terms + _LARGEST_HALF) / 2)
+    if not _LARGEST_HALF < largest_part < _LARGEST_HALF**2 / 2:
+        return 1  # There is room; or the factor would itself be past float16's range, as these weights' sums are.
+    return 1 << ceil(log2(largest_part / _LARGEST_HALF))

@@ -1,0 +1,104 @@
+"""The plans that need no rule: to keep a node, to hand a tensor on, and to meet a graph's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from convlower.build import Builder, Joined, Tensor, View
+from convlower.build.layouts import materialise
+from convlower.build.nodes import emit_unchecked
+from convlower.build.quantization import fake_quantize_early
+from convlower.errors import Decline, TooManyNodes
+from convlower.graph.forms import inverse
+from convlower.graph.ir import Node, QuantParams, Value
+from convlower.graph.ops import Trait, has
+from convlower.layers import windows
+from convlower.onnx_io.io_layout import Layout
+from convlower.rules import OperatorPass, Plan
+
+
+class Tensors(dict[Value, Tensor]):
+    """What each source value has become. A constant stays itself."""
+
+    def __missing__(self, value: Value) -> Tensor:
+        return View.of(value)
+
+
+class CannotMaterialise(Decline):
+    """The target has no way to put a source value together from the form that it was left in."""
+
+    def __init__(self, value: Value, why: Decline) -> None:
+        super().__init__(f"its result cannot be put together: {why}")
+        self.value = value
+
+
+def _keep(b: Builder, node: Node, xs: Sequence[Tensor]) -> list[Tensor]:
+    values = {value: _materialised(b, value, x, None) for value, x in zip(node.operands, xs, strict=True)}
+    layer, attrs = windows.describe(node), dict(node.attrs)
+    if layer is not None and not windows.pads_need_sizes(node, layer):
+        attrs = windows.explicit_attributes(node, layer)
+    # A declaration is worth keeping only where nothing can infer it again.
+    outputs = [
+        replace(each, declared=each.declared if node.domain or not each.dtype else None) for each in node.outputs
+    ]
+    b.sink.record(replace(node, inputs=[each and values[each] for each in node.inputs], outputs=outputs, attrs=attrs))
+    return list(map(View.of, outputs))
+
+
+KEEP = Plan("kept", _keep)
+WITH_THE_LAYER = Plan("applied to each part of the layer before", lambda b, node, xs: xs)
+WITH_ITS_PAIR = Plan("rounded", lambda b, node, xs: [])
+
+
+def by_pass(rule: OperatorPass, gives_an_output: bool) -> Plan:
+    def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
+        if gives_an_output:  # The parts of an output have to be joined, and here that can still be done in integers.
+            xs = [b.contiguous(x) if isinstance(x, Joined) and x.quant else x for x in xs]
+        return rule.lower(b, node, list(xs))
+
+    return Plan(rule.label, build)
+
+
+def rounding(quant: QuantParams, rewritten_before: Collection[str]) -> Plan:
+    """A QuantizeLinear and DequantizeLinear pair. It goes before the moves that were made for these source nodes."""
+
+    def is_such_a_move(node: Node) -> bool:
+        only_moves_data = has(node, Trait.SELECTS) and node.op not in ("Gather", "MaxPool", "Split")
+        return only_moves_data and node.origin in rewritten_before
+
+    return Plan("rounded", lambda b, node, xs: fake_quantize_early(b, xs[0], quant, is_such_a_move))
+
+
+def as_input(source: Value, layout: Layout | None) -> View:
+    """The lowered graph's input, read in the source's shape."""
+    if layout is None:
+        return View.of(replace(source))
+    default = None if source.default is None else layout.lower(source.default)
+    stored = View(replace(source, shape=layout.shape, default=default), layout.permuted_shape)
+    view = stored.transposed(inverse(layout.perm))
+    assert view is not None
+    return view
+
+
+def as_output(source: Value, layout: Layout | None) -> Plan:
+    """It ends in a copy that bears the output's name. The clean-up drops that where the name can go further up."""
+
+    def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor:
+        value = _materialised(b, source, xs[0], layout)
+        copy = emit_unchecked(b, "Identity", [value], value.shape or ())
+        copy.name, copy.shape, copy.declared = source.name, value.shape, source.declared
+        return View.of(copy)
+
+    return Plan("output", build)
+
+
+def _materialised(b: Builder, source: Value, x: Tensor, layout: Layout | None) -> Value:
+    try:
+        if layout is not None:
+            x = b.reshape(b.contiguous(b.transpose(x, layout.perm)), layout.shape)
+        return materialise(b, x)
+    except TooManyNodes:
+        raise
+    except Decline as decline:
+        raise CannotMaterialise(source, decline) from decline

@@ -1,0 +1,145 @@
+"""The second stage: a plan for the whole graph. No node is made here, and no weight is moved.
+
+Nodes are taken in order, each for the forms that its operands were left in. Where a later node cannot put such a form
+together, the node that left it takes its next plan, and in the end stays as it was.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from convlower.device import Device
+from convlower.errors import Decline, TooManyNodes
+from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.lowering import basic
+from convlower.lowering.annotate import Annotations
+from convlower.lowering.plans import Choice, GraphPlan, Step, Treatment
+from convlower.lowering.pricing import Objective, Pricing
+from convlower.lowering.search import Search
+from convlower.lowering.steps import StepChooser
+from convlower.onnx_io.io_layout import IoLayout, Layout
+from convlower.rules import OperatorPass, Pass, WindowPass
+
+
+class Chooser:
+    """It remembers the layers that it has searched, so choosing again is quick."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        annotations: Annotations,
+        device: Device,
+        passes: Sequence[Pass],
+        objective: Objective,
+        io_layout: IoLayout = "same-bytes",
+    ) -> None:
+        self._graph, self._annotations, self._io_layout = graph, annotations, io_layout
+        self._search = Search(device, [each for each in passes if isinstance(each, WindowPass)], objective)
+        self._passes = [each for each in passes if isinstance(each, OperatorPass)]
+
+    def choose(
+        self, avoiding: Mapping[str, Collection[str]] | None = None, progress: Callable[[int], None] = lambda done: None
+    ) -> GraphPlan:
+        """`avoiding` gives, by a node's name, the labels of plans that it is not to have.
+
+        Raises TooManyNodes if the graph as a whole is far past the node budget.
+        """
+        walk = _Walk(self._search, self._passes, self._annotations, avoiding or {})
+        return walk.graph(self._graph, self._io_layout, progress)
+
+
+class _Walk:
+    def __init__(
+        self,
+        search: Search,
+        passes: Sequence[OperatorPass],
+        annotations: Annotations,
+        avoiding: Mapping[str, Collection[str]],
+    ) -> None:
+        self._search = search
+        self._tensors, self._steps = basic.Tensors(), dict[Node, Step]()
+        self._chooser = StepChooser(search, passes, annotations, self._tensors, self._steps)
+        self._avoiding = defaultdict(set, {name: set(labels) for name, labels in avoiding.items()})
+        self._why_avoided: dict[Node, Decline] = {}
+        self._as_declared: set[Value] = set()  # Inputs and outputs whose layout had to be given up.
+        self._nodes = 0
+
+    def graph(self, source: Graph, io_layout: IoLayout | None, progress: Callable[[int], None]) -> GraphPlan:
+        """A body, whose inputs and outputs must keep their shapes, has no `io_layout`."""
+        positions, start = {node: position for position, node in enumerate(source.nodes)}, 0
+        while True:
+            layouts = self._layouts(source, io_layout)
+            if start == 0:
+                self._tensors.update({value: basic.as_input(value, layouts.get(value)) for value in source.inputs})
+            try:
+                for position in range(start, len(source.nodes)):
+                    self._choose_for(source.nodes[position])
+                    progress(position + 1)
+                outputs = {value: self._output(value, layouts.get(value)) for value in source.outputs}
+                return GraphPlan(source, [self._steps[node] for node in source.nodes], layouts, outputs)
+            except basic.CannotMaterialise as stuck:
+                value = self._left_lazy(stuck.value)
+                if value.producer not in positions and value not in source.inputs:
+                    raise  # It is an outer graph's.
+                self._retreat(value, stuck)
+                start = positions[value.producer] if value.producer else 0
+
+    def _layouts(self, source: Graph, style: IoLayout | None) -> dict[Value, Layout]:
+        layouts = {}
+        for value in (*source.inputs, *source.outputs):
+            if style and value.shape and is_static(value.shape) and value not in self._as_declared:
+                layouts[value] = Layout.choose(value.shape, style, self._search.device.fits)
+        return {value: layout for value, layout in layouts.items() if layout}
+
+    def _choose_for(self, node: Node) -> None:
+        step = self._chooser.step(node, self._avoiding.get(node.name, ()))
+        if step.refusal and node in self._why_avoided:
+            step = replace(step, refusal=self._why_avoided[node])
+        if node.bodies:
+            bodies = {name: body for name, body in node.attrs.items() if isinstance(body, Graph)}
+            step = replace(step, bodies={name: self.graph(body, None, _unseen) for name, body in bodies.items()})
+        earlier = self._steps.get(node)
+        self._steps[node] = step
+        self._tensors.update(zip(node.outputs, step.choice.results, strict=False))
+        self._nodes += step.choice.cost.nodes - (earlier.choice.cost.nodes if earlier else 0)
+        if self._search.objective.out_of_reach(self._nodes):
+            budget = self._search.objective.max_nodes
+            raise TooManyNodes(f"{node.name} ({node.op}): with it the graph would pass {budget:,} nodes")
+
+    def _output(self, value: Value, layout: Layout | None) -> Choice:
+        self._search.effort.restart()
+        plan = basic.as_output(value, layout)
+        return Pricing(self._search).price(plan, Node("output", [value], []), [self._tensors[value]])
+
+    def _left_lazy(self, value: Value) -> Value:
+        """The value at which a form that cannot be materialised began. Operators hand their operands' forms on."""
+        while (step := self._steps.get(value.producer) if value.producer else None) is not None:
+            if step.treatment in (Treatment.ABSORBED, Treatment.ROUNDING):
+                value = step.reads[0]
+            elif step.treatment is Treatment.OPERATOR and (stuck := next(filter(self._is_stuck, step.reads), None)):
+                value = stuck
+            else:
+                break
+        return value
+
+    def _is_stuck(self, value: Value) -> bool:
+        try:
+            self._output(value, None)
+        except Decline:
+            return True
+        return False
+
+    def _retreat(self, value: Value, why: basic.CannotMaterialise) -> None:
+        step = self._steps.get(value.producer) if value.producer else None
+        if step is None or step.treatment is Treatment.KEPT:
+            # Only a layout can have been in the way: this input's, or that of the output which was asked for.
+            self._as_declared.add(value if value not in self._as_declared else why.value)
+        else:
+            self._avoiding[step.node.name].add(step.choice.plan.label)
+            self._why_avoided[step.node] = why
+
+
+def _unseen(done: int) -> None:
+    """Progress is counted in the nodes of the main graph."""

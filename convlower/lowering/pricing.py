@@ -1,0 +1,176 @@
+"""A plan is priced by running it into a sink that keeps no nodes, so no rule has a cost formula of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from math import inf
+from typing import Protocol
+
+from convlower.build import Builder, Constants, Joined, Tensor
+from convlower.build.layouts import physical_shapes, settle
+from convlower.device import Device
+from convlower.device.cost import Cost, least_cost, node_cost, ranking
+from convlower.errors import Decline, TooManyNodes
+from convlower.graph.ir import Node
+from convlower.layers import Layer
+from convlower.lowering.plans import Choice, Subject, carry_out
+from convlower.profile import Target
+from convlower.rules import Plan, Stage
+
+Score = tuple[int, ...]
+MAX_STEPS = 200_000  # Nodes and layers priced for one source node, unless the node budget is larger.
+# The clean-up merges equal nodes, so a plan that is priced a little over the node budget may still end within it.
+_BUDGET_SLACK = 10_000
+_partial_sums = count(1)  # No two are alike, or a plan would take one rounding for another and skip it.
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What makes one plan better than another."""
+
+    target: Target
+    max_nodes: int
+    fewest_nodes: bool = False  # Nodes come before work, for a model that would otherwise pass the budget.
+
+    def score(self, cost: Cost, inexact_sums: int) -> Score:
+        """The lowest wins. An exact plan wins at any price."""
+        return inexact_sums, cost.nodes if self.fewest_nodes else 0, *ranking(cost, self.target)
+
+    def score_of(self, choice: Choice) -> Score:
+        return self.score(choice.full_cost, choice.inexact_sums)
+
+    def out_of_reach(self, nodes: int) -> bool:
+        return nodes > self.max_nodes + _BUDGET_SLACK
+
+
+class Outpriced(Decline):
+    """A plan has already cost more than one that is known."""
+
+
+class Effort:
+    """Counts the work of choosing for one source node. Past the limit every further plan is declined."""
+
+    def __init__(self, max_nodes: int) -> None:
+        self._limit, self._steps = max(MAX_STEPS, max_nodes), 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._steps > self._limit
+
+    def restart(self) -> None:
+        self._steps = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > self._limit:
+            raise TooManyNodes(f"no plan for it was found in {self._limit:,} steps")
+
+
+class Planner(Protocol):
+    """Finds the plans of the layers that a plan derives."""
+
+    device: Device
+    objective: Objective
+    effort: Effort
+
+    def best(self, layer: Layer, x: Tensor, stage: int, elementwise_after: int) -> tuple[Choice, Tensor]: ...
+
+
+class Pricing:
+    """The sink for one plan. It gives up as soon as the plan has cost more than `bound`."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        origin: str = "",
+        stage: int = Stage.FORM,
+        elementwise_after: int = 0,
+        bound: Score | None = None,
+    ) -> None:
+        self.constants, self.origin, self.rule = Constants(), origin, ""
+        self._planner, self._objective, self._bound = planner, planner.objective, bound
+        self._stage, self._elementwise_after = stage, elementwise_after
+        self._builder = Builder(planner.device, self)
+        self._parts: list[Choice] = []
+        self._cost = self._weight_copies = Cost()
+        self._inexact_sums, self._calibrated = 0, False
+
+    def price(
+        self,
+        plan: Plan,
+        subject: Subject,
+        operands: Sequence[Tensor],
+        then: Callable[[Pricing, Sequence[Tensor]], Cost] = lambda pricing, results: Cost(),
+    ) -> Choice:
+        """Raises Decline if the plan does. `then` says what its results will cost their readers."""
+        self.rule = plan.label
+        self._planner.effort.step()
+        results = carry_out(self._builder, plan, subject, operands)
+        costliest = max(self._parts, key=self._objective.score_of, default=None)
+        labels = () if plan.build is Builder.place else (plan.label, *(costliest.labels if costliest else ()))
+        parts, cost = tuple(self._parts), self._cost
+        return Choice(
+            plan, parts, results, cost, labels, self._inexact_sums, self._calibrated, self._weight_copies,
+            left_to_readers=then(self, results),
+        )  # fmt: skip
+
+    def cost_of_reading(self, results: Iterable[Tensor]) -> Cost:
+        """What lazy results leave to their readers: a node for each part to each elementwise one, and the moves that
+        materialise them to the next after those. Raises Decline if the target has no such moves.
+        """
+        b, self._cost = self._builder, Cost()
+        for y in results:
+            if isinstance(y, Joined):
+                self._charge(Cost(nodes=(len(y.parts) - 1) * self._elementwise_after))
+            elif b.device.holds(y.shape):
+                settle(b, y)
+            elif not y.factors and not y.materialised:
+                b.value(y, next(physical_shapes(b, y.shape), y.value.shape))
+        return self._cost
+
+    def record(self, node: Node) -> None:
+        if not node.outputs[0].constant:
+            self._charge(node_cost(node, self._objective.target))
+
+    def run(self, layer: Layer, x: Tensor) -> Tensor:
+        if self._bound is not None:
+            self._require_hope(least_cost(layer, self._objective.target, self._stage <= Stage.REGROUP))
+        part, y = self._planner.best(layer, x, self._stage, self._elementwise_after)
+        self._parts.append(part)
+        self._inexact_sums += part.inexact_sums
+        self._calibrated |= part.calibrated
+        if part.weight_copies.bytes_moved:
+            self._weight_copies = self._weight_copies.plus(part.weight_copies)
+        self._charge(part.cost)
+        return y
+
+    def reserve(self, nodes: int) -> None:
+        self._require_hope(Cost(nodes=nodes))
+
+    def partial_sum(self, calibrated: bool) -> int:
+        self._inexact_sums += 1
+        self._calibrated |= calibrated
+        self._require_hope(Cost())
+        return next(_partial_sums)
+
+    def note_copies(self, weights: int) -> None:
+        memory = self._objective.target.memory
+        copied = weights * memory.element_bytes
+        cost = Cost(cycles=int(copied // (memory.bytes_per_cycle or inf)), bytes_moved=copied)
+        self._weight_copies = self._weight_copies.plus(cost)
+
+    def _charge(self, cost: Cost) -> None:
+        self._planner.effort.step()
+        self._cost = self._cost.plus(cost)
+        self._check(self._cost)
+
+    def _require_hope(self, still_to_come: Cost) -> None:
+        self._check(self._cost.plus(still_to_come))
+
+    def _check(self, cost: Cost) -> None:
+        if self._bound is not None and self._objective.score(cost, self._inexact_sums) > self._bound:
+            raise Outpriced
+        if self._objective.out_of_reach(cost.nodes):
+            raise TooManyNodes(f"it alone would take more than {self._objective.max_nodes:,} nodes")

@@ -1,0 +1,208 @@
+"""Choosing for one source node, given the forms that its operands were left in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from convlower.build import Tensor
+from convlower.device.cost import Cost
+from convlower.errors import Decline, NeedsSizes, TooManyNodes
+from convlower.graph.ir import Node, Value, conforms, is_static
+from convlower.graph.ops import is_standard, qualified_name
+from convlower.layers import Layer
+from convlower.layers.quantization import rounded_from
+from convlower.lowering import basic
+from convlower.lowering.annotate import Annotation, Annotations, only_rounds
+from convlower.lowering.emit import built_cost
+from convlower.lowering.plans import Choice, Step, Treatment
+from convlower.lowering.pricing import Pricing
+from convlower.lowering.search import AS_IT_IS, Search, most_telling
+from convlower.lowering.signatures import Signature
+from convlower.rules import OperatorPass, Plan
+
+
+class StepChooser:
+    """`tensors` and `steps` hold what has been chosen for the nodes before."""
+
+    def __init__(
+        self,
+        search: Search,
+        passes: Sequence[OperatorPass],
+        annotations: Annotations,
+        tensors: basic.Tensors,
+        steps: Mapping[Node, Step],
+    ) -> None:
+        self._search, self._device, self._objective = search, search.device, search.objective
+        self._passes, self._annotations, self._tensors, self._steps = passes, annotations, tensors, steps
+
+    def step(self, node: Node, avoiding: Collection[str]) -> Step:
+        """The best step whose plan has none of these labels. Raises CannotMaterialise if there is none."""
+        annotation = self._annotations[node]
+        self._search.effort.restart()
+        try:
+            if annotation.layer is not None:
+                return self._for_window(node, annotation, avoiding)
+            return self._absorbed(node) or self._for_rounding(node) or self._for_operator(node, annotation, avoiding)
+        except basic.CannotMaterialise:
+            raise
+        except Decline as decline:
+            self._search.effort.restart()
+            return replace(self._kept(node), refusal=annotation.objection and decline)
+
+    def _step(self, node: Node, treatment: Treatment, plan: Plan, reads: Sequence[Value]) -> Step:
+        choice = Pricing(self._search, node.name).price(plan, node, [self._tensors[value] for value in reads])
+        return Step(node, treatment, choice, node, reads)
+
+    def _kept(self, node: Node) -> Step:
+        return self._step(node, Treatment.KEPT, basic.KEEP, node.operands)
+
+    def _before(self, value: Value) -> Step | None:
+        return self._steps.get(value.producer) if value.producer else None
+
+    # Windows
+
+    def _for_window(self, node: Node, annotation: Annotation, avoiding: Collection[str]) -> Step:
+        if not isinstance(annotation.layer, Layer):
+            raise annotation.layer or Decline()
+        x = self._tensors[node.operands[0]]
+        layer = replace(annotation.layer, quantized=x.quant is not None)
+        if layer.quantized and layer.op != "MaxPool":
+            layer = replace(layer, epilogue=annotation.epilogue)
+        best, *_ = considered = self._layer_choices(layer, x, annotation, avoiding)
+        if best.plan is AS_IT_IS and annotation.objection is None:
+            return replace(self._kept(node), considered=considered)
+        self._require_data(best)
+        rounded_next = annotation.epilogue is not None
+        return Step(node, Treatment.LAYER, best, layer, node.operands[:1], considered, rounded_next=rounded_next)
+
+    def _layer_choices(
+        self, layer: Layer, x: Tensor, annotation: Annotation, avoiding: Collection[str]
+    ) -> list[Choice]:
+        try:
+            choices, solved_for = self._search.two_best(layer, x, annotation.elementwise_after, avoiding)
+        except Decline as decline:
+            if layer.dynamic and not isinstance(decline, TooManyNodes):
+                raise NeedsSizes from decline
+            raise
+        signature = Signature(x, layer.epilogue)
+        choices = [replace(each, results=[solved_for.translated(each.results[0], signature)]) for each in choices]
+        if self._device.array is None or not self._device.array.zero_skip:
+            return choices
+        # The search prices weights as dense. Where zeros are free, the finalists and the source meet with their own.
+        if annotation.objection is None and all(each.plan is not AS_IT_IS for each in choices):
+            choices.append(Pricing(self._search).price(AS_IT_IS, layer.without_weights(), [x]))
+        choices = [replace(each, cost=built_cost(each, layer, x, self._device)) for each in choices]
+        return sorted(choices, key=self._objective.score_of)[:2]
+
+    def _require_data(self, choice: Choice) -> None:
+        if choice.calibrated and not self._device.settings.has_data:
+            raise Decline("no exact form is legal, and the scales of its partial sums need real data: pass --inputs")
+
+    # Quantization
+
+    def _absorbed(self, node: Node) -> Step | None:
+        """An activation that the layer before applies to each of its parts."""
+        before = self._before(node.operands[0]) if node.operands else None
+        while before is not None and before.choice.plan is basic.WITH_THE_LAYER:
+            before = self._before(before.reads[0])
+        if before is None or not isinstance(before.subject, Layer) or before.subject.epilogue is None:
+            return None
+        if node not in self._annotations[before.node].activations:
+            return None
+        return self._step(node, Treatment.ABSORBED, basic.WITH_THE_LAYER, node.operands)
+
+    def _for_rounding(self, node: Node) -> Step | None:
+        """After a rewrite, a QuantizeLinear and DequantizeLinear pair is one step, which the second of them takes."""
+        readers = self._annotations[node].readers
+        if only_rounds(node, self._annotations[node]) and all(each and self._rounding(each) for each in readers):
+            return self._step(node, Treatment.ABSORBED, basic.WITH_ITS_PAIR, [])
+        before = self._before(node.operands[0]) if node.operands else None
+        return self._rounding(node) if before and before.choice.plan is basic.WITH_ITS_PAIR else None
+
+    def _rounding(self, dequantize: Node) -> Step | None:
+        source, quant = rounded_from(dequantize), dequantize.outputs[0].quant
+        if source is None or quant is None:
+            return None
+        x, before = self._tensors[source], self._before(source)
+        rewritten = not x.materialised or (before is not None and before.treatment is not Treatment.KEPT)
+        if x.quant != quant and (x.dynamic or not rewritten):
+            return None
+        operators = set()
+        while before is not None and before.treatment is Treatment.OPERATOR:
+            operators.add(before.node.name)
+            before = self._before(before.reads[0])
+        try:
+            return self._step(dequantize, Treatment.ROUNDING, basic.rounding(quant, operators), [source])
+        except Decline:
+            return None
+
+    # Other operators
+
+    def _for_operator(self, node: Node, annotation: Annotation, avoiding: Collection[str]) -> Step:
+        """Passes are asked where the target refuses the node, or where keeping it would materialise an operand."""
+        xs = [self._tensors[value] for value in node.operands]
+        legal = annotation.objection is None
+        if node.outputs[0].constant or (legal and all(x.materialised for x in xs)):
+            return self._kept(node)
+        passes = [each for each in self._passes if qualified_name(node) in each.ops and each.label not in avoiding]
+        choices, declines = self._operator_choices(node, xs, passes, compete=legal or len(passes) > 1)
+        if legal and not choices:
+            return self._kept(node)
+        if not choices:
+            no_rewrite = Decline(f"there is no rewrite for {qualified_name(node)}")
+            symbolic = [annotation.objection] if isinstance(annotation.objection, NeedsSizes) else []
+            raise most_telling([*reversed(declines), *symbolic, no_rewrite])
+        if legal and (kept := self._kept_if_possible(node)):
+            choices.append(kept.choice)
+        best, *_ = considered = sorted(choices, key=self._objective.score_of)[:2]
+        if best.plan is basic.KEEP:
+            return Step(node, Treatment.KEPT, best, node, node.operands, considered)
+        self._require_data(best)
+        rounded_next = annotation.epilogue is not None
+        return Step(node, Treatment.OPERATOR, best, node, node.operands, considered, rounded_next=rounded_next)
+
+    def _operator_choices(
+        self, node: Node, xs: Sequence[Tensor], passes: Sequence[OperatorPass], compete: bool
+    ) -> tuple[list[Choice], list[Decline]]:
+        annotation = self._annotations[node]
+        choices: list[Choice] = []
+        declines: list[Decline] = []
+        for rule in sorted(passes, key=lambda each: each.last_resort):
+            if rule.last_resort and choices:
+                break
+            plan = basic.by_pass(rule, gives_an_output=None in annotation.readers)
+            pricing = Pricing(self._search, node.name, elementwise_after=annotation.elementwise_after)
+            try:
+                _require_known(node, sizes=not rule.any_size)
+                choice = pricing.price(plan, node, xs, *([_moves_left] if compete else []))
+            except Decline as decline:
+                declines.append(decline)
+            else:
+                for value, result in zip(node.outputs, choice.results, strict=False):
+                    assert result.dynamic or conforms(result.shape, value.shape), f"{rule.label} misshapes {node.name}"
+                choices.append(choice)
+        return choices, declines
+
+    def _kept_if_possible(self, node: Node) -> Step | None:
+        try:
+            return self._kept(node)
+        except Decline:
+            return None
+
+
+def _moves_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:
+    """Their nodes do not count, so a lazy result wins a tie: the next layer may cancel its moves."""
+    try:
+        return pricing.cost_of_reading(results)._replace(nodes=0)
+    except Decline:
+        return Cost()  # Whether any reader needs them is seen when one does.
+
+
+def _require_known(node: Node, sizes: bool) -> None:
+    """Nothing can infer the results of a custom operator, so its pass is trusted to know them."""
+    for value in (*node.operands, *(node.outputs if is_standard(node) else ())):
+        if value.name and value.dtype is None:
+            raise Decline(f"the type of {value.name!r} is not known")
+        if value.name and sizes and not is_static(value.shape):
+            raise Decline(f"{value.name!r} is empty") if 0 in (value.shape or ()) else NeedsSizes()
