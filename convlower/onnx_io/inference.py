@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +28,20 @@ _SHAPED_AS_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 def read_type(proto: onnx.TypeProto) -> tuple[DType | None, Shape | None]:
     tensor = proto.tensor_type
-    try:
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-    except KeyError as error:
-        raise ModelError(f"{tensor.elem_type} is not an ONNX element type") from error
+    dtype = _numpy_type(tensor.elem_type) if tensor.elem_type else None
     if not tensor.HasField("shape"):
         return dtype, None
     return dtype, tuple(max(d.dim_value, UNKNOWN) if d.HasField("dim_value") else UNKNOWN for d in tensor.shape.dim)
+
+
+@cache
+def _numpy_type(element_type: int) -> DType | None:
+    """None where onnx 1.18 offers another type as a stand-in, as float32 for bfloat16."""
+    try:
+        dtype = helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError as error:
+        raise ModelError(f"{element_type} is not an ONNX element type") from error
+    return dtype if helper.np_dtype_to_tensor_dtype(dtype) == element_type else None
 
 
 def write_type(value: Value) -> onnx.TypeProto:

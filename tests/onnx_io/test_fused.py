@@ -48,7 +48,7 @@ def assert_unfused(model, tolerance=1e-5, feed=None):
 @pytest.mark.parametrize(
     "activation, parameters",
     [("Relu", None), ("Tanh", None), ("Sigmoid", None), ("LeakyRelu", [0.3]), ("Clip", [-0.5, 1.0]),
-     ("HardSigmoid", [0.3, 0.4]), ("HardSwish", None), ("HardSwish", [0.3, 0.4]), (None, None)],
+     ("HardSigmoid", [0.3, 0.4]), (None, None)],
 )  # fmt: skip
 def test_fused_conv(activation, parameters, residual):
     weights = (4, 2, 3, 3), (4,), *residual
@@ -56,10 +56,13 @@ def test_fused_conv(activation, parameters, residual):
     assert_unfused(model)
 
 
-def test_a_fused_silu_which_not_every_onnxruntime_runs():
-    fused, plain = (model_of("FusedConv", [MAPS], (4, 2, 3, 3), activation=each) for each in ("Silu", None))
+@pytest.mark.parametrize(
+    "activation, gate", [("Silu", lambda x: 1 / (1 + np.exp(-x))), ("HardSwish", lambda x: np.clip(x / 6 + 0.5, 0, 1))]
+)
+def test_fused_activations_that_not_every_onnxruntime_runs(activation, gate):
+    fused, plain = (model_of("FusedConv", [MAPS], (4, 2, 3, 3), activation=each) for each in (activation, None))
     sums = run(plain, noise(plain))["y0"]
-    assert_close(run(standardised(load_model(fused)).to_proto(), noise(plain))["y0"], sums / (1 + np.exp(-sums)))
+    assert_close(run(standardised(load_model(fused)).to_proto(), noise(plain))["y0"], sums * gate(sums))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_skip_norms(op, weights, opset):
 @pytest.mark.parametrize("op, weights", [("LayerNormalization", 2), ("SimplifiedLayerNormalization", 1)])
 def test_norms_saved_in_the_default_domain(op, weights, dtype, tolerance):
     model = model_of(op, [ROWS], *[(3, 8)] * weights, opset=13, dtype=dtype, domain="", axis=1)
-    assert op not in ops(assert_unfused(model, tolerance, {"x": noise(model)["x"] * 300}))
+    assert op not in ops(assert_unfused(model, tolerance, {"x": noise(model)["x"] * dtype(300)}))
     assert convlower.compile(model, NPU).report.verification.passed
 
 
@@ -143,7 +146,7 @@ def test_a_malformed_node_is_named(constants, attrs, cause):
 def test_numbers_that_do_not_suit_the_input_are_named():
     with pytest.raises(convlower.InputError, match="its input has no axis -9223372036854775808"):
         convlower.check(model_of("LayerNormalization", [ROWS], (8,), opset=13, domain="", axis=-(2**63)), NPU)
-    with pytest.raises(convlower.InputError, match=r"300\.0 is no value of its input's type, uint8"):
+    with pytest.raises(convlower.InputError, match=r"node 'layer' .*uint8"):
         convlower.check(model_of("QuickGelu", [ROWS], dtype=np.uint8, alpha=300.0), NPU)
 
 

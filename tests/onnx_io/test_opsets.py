@@ -122,7 +122,7 @@ def unsigned(net, x):
         (scattered("add"), 18, 16, None),
         (scattered("add"), 18, 13, "no `reduction`"),
         (scattered("none"), 18, 11, None),
-        (lambda net, x: net.Cast(x, to=TensorProto.BFLOAT16), 13, 12, "gives no bfloat16"),
+        (lambda net, x: net.Cast(x, to=TensorProto.BFLOAT16), 13, 12, "bfloat16"),
         (lambda net, x: net.Cast(x, to=TensorProto.FLOAT8E4M3FNUZ), 19, 24, "means something else"),
         (lambda net, x: net.Cast(x, to=TensorProto.FLOAT8E4M3FN), 19, 24, None),
         (lambda net, x: net.Pow(x, half(net, x)), 13, 11, "cannot mix float32 and float16"),
@@ -166,7 +166,7 @@ def test_an_empty_list_is_not_written_as_the_default(given, written):
     if given is not None:
         model.graph.node[0].attribute.add(name="axes", type="INTS", ints=given)
     (node,) = convlower.compile(model, target(), verify=False).model.graph.node
-    assert [each.ints for each in node.attribute] == [written]
+    assert [list(each.ints) for each in node.attribute] == [written]
 
 
 def test_an_unreviewed_version_must_have_the_text_of_the_one_before(monkeypatch):

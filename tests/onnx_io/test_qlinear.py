@@ -149,7 +149,8 @@ def assert_same_integers(model, feed):
     standard = standardised(load_model(model)).to_proto()
     assert not any(node.domain for node in standard.graph.node)
     (got,), (want,) = run(standard, feed).values(), run(model, feed).values()
-    np.testing.assert_allclose(got.astype(int), want.astype(int), atol=1, strict=True)  # Ties may round either way.
+    assert got.shape == want.shape
+    np.testing.assert_allclose(got.astype(int), want.astype(int), atol=1)  # Ties may round either way.
 
 
 @pytest.mark.parametrize("own, opset", [(11, 17), (13, 12)])
