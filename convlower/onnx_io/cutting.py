@@ -21,12 +21,17 @@ class Cutter:
     def __init__(self, model: StoredModel) -> None:
         graph = model.skeleton.graph
         self.model = model
-        self.nodes = list(in_order(graph.node))
-        # What each node reads, in its bodies too, and which node makes each tensor.
-        self.reads = [tuple(dict.fromkeys(filter(None, needs(node)))) for node in self.nodes]
-        self.makers = {name: position for position, node in enumerate(self.nodes) for name in node.output if name}
+        self._index(graph.node)
+        if any(self.makers.get(name, -1) >= position for position, names in enumerate(self.reads) for name in names):
+            self._index(in_order(graph.node))
         self._dense = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+
+    def _index(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        """Note what each node reads, in its bodies too, and which node makes each tensor."""
+        self.nodes = list(nodes)
+        self.reads = [tuple(dict.fromkeys(filter(None, needs(node)))) for node in self.nodes]
+        self.makers = {name: position for position, node in enumerate(self.nodes) for name in node.output if name}
 
     def between(self, known: Container[str], outputs: Iterable[str]) -> list[int]:
         """The nodes that compute `outputs` from the `known` tensors, in an order in which they can run."""

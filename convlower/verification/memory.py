@@ -21,12 +21,14 @@ from onnx import helper, numpy_helper, shape_inference
 from convlower.errors import VerificationError
 from convlower.graph.ir import Graph, Shape, is_static
 from convlower.graph.ops import QDQ, RESHAPES
+from convlower.layers import windows
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.stored import StoredModel
 
 MAX_LIVE_BYTES = 8 << 30  # Of one model's activations at one moment.
 _STACK_ELEMENTS = 1 << 24  # A larger stack is convolved in groups of about this size.
+_HARMLESS_STACKS = 4  # Up to this many times that, inferring the lowered model's shapes is not worth its time.
 _ELEMENT_BYTES = 4
 _FIRST_SLICE_WITH_OPERANDS = 10
 
@@ -41,8 +43,7 @@ def require_room(source: Graph) -> None:
 
 def within_bounds(lowered: Cutter, feed: Mapping[str, Any], wanted: Collection[str], source: Graph) -> Cutter:
     """The lowered model as it is to be run. Raises VerificationError if even that would not fit."""
-    values = (*source.inputs, *(value for node in source.nodes for value in node.outputs))
-    if len(lowered.nodes) * max((value.size for value in values), default=0) <= _STACK_ELEMENTS:
+    if _largest_stack(source) <= _HARMLESS_STACKS * _STACK_ELEMENTS:
         return lowered
     shapes = _shapes(lowered.model, feed)
     if _large_stacks(lowered, shapes) and lowered.model.opset >= _FIRST_SLICE_WITH_OPERANDS:
@@ -51,6 +52,16 @@ def within_bounds(lowered: Cutter, feed: Mapping[str, Any], wanted: Collection[s
     steps = [(node.op_type, reads, node.output) for node, reads in zip(lowered.nodes, lowered.reads, strict=True)]
     _require_room("lowered model", steps, {name: prod(shape) for name, shape in shapes.items()})
     return lowered
+
+
+def _largest_stack(source: Graph) -> int:
+    """The elements of the largest tensor, if a window's were copied once for each of its taps."""
+    largest = 0
+    for node in source.walk():
+        layer = windows.describe(node)
+        taps = 1 if layer is None else prod(axis.kernel for axis in layer.axes)
+        largest = max([largest, *(taps * value.size for value in (*node.operands[:1], *node.outputs))])
+    return largest
 
 
 def _require_room(

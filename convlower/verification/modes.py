@@ -56,27 +56,29 @@ def free_run(trial: Trial) -> Findings | None:
     findings, stops = Findings(), [[check for layer in batch for check in layer] for batch in trial.batches]
     source, lowered = trial.source_stepper(stops), trial.lowered_batches()
     ours: Results = {}  # The lowered model's values of the source's tensors, while the source has use for them.
-    for checks in stops:
-        want, got = source.advance(), next(lowered)
+
+    def agree(checks: Sequence[Check], want: Results, got: Results) -> bool:
         for check in checks:
             if (own := check.gather(got, want[check.tensor])) is None and not check.is_output:
                 continue
             comparison = trial.compare(check, own, want[check.tensor])
             difference = comparison.difference
             # A small channel, or a small inner tensor, may be all cancellation. Its own layer can tell.
-            if not difference.passed and not difference.fault and (difference.channel or not check.is_output):
-                alone = _one_layer(trial, check, own, source.operands | want | ours)
-                difference = comparison.accepted() if alone.passed else difference
+            doubtful = not difference.passed and not difference.fault and (difference.channel or not check.is_output)
+            if doubtful and _one_layer(trial, check, own, source.operands | want | ours).passed:
+                difference = comparison.accepted()
             if not difference.passed:
-                return None
+                return False
             ours[check.tensor] = own
             (findings.outputs if check.is_output else findings.layers).append(difference)
             if check.is_output:
                 findings.source_outputs[check.tensor] = want[check.tensor]
                 findings.lowered_outputs |= {name: got[name] for name in check.reads}
-        ours = {name: own for name, own in ours.items() if name in source.held}
-        want = got = {}  # Not to be held while the next batch is made.
-    return findings
+        for name in ours.keys() - source.held.keys():
+            del ours[name]
+        return True
+
+    return findings if all(agree(checks, source.advance(), next(lowered)) for checks in stops) else None
 
 
 def layer_by_layer(trial: Trial, approximate: Collection[str] = ()) -> Findings:

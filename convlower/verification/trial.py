@@ -21,7 +21,7 @@ from convlower.verification.memory import within_bounds
 from convlower.verification.sensitivity import Sensitivity
 from convlower.verification.stepper import Results, Stepper, arrays_of, cut_to_run
 
-BATCH_ELEMENTS = 1 << 22  # Of the source's tensors that are held for comparison at one time.
+BATCH_ELEMENTS = 1 << 21  # Of the source's tensors that are held for comparison at one time.
 Layer = list[Check]  # Those on the results of one source node.
 
 

@@ -62,3 +62,8 @@ def test_the_tail_of_a_sigmoid_is_as_exact_as_numbers_near_one():
         offsets, (50, 2), head=lambda net, y: net.Add(net.Mul(net.Tanh(net.Mul(y, 0.5)), 0.5), 0.5, name="y")
     )
     assert convlower.verify(plus(offsets, (50, 2), head=lambda net, y: net.Sigmoid(y, name="y")), by_tanh).passed
+
+
+def test_small_scores_behind_a_sigmoid_are_still_judged():
+    source, lowered = (plus([[0, low]], (50, 2), head=lambda net, y: net.Sigmoid(y)) for low in (-11, -12))
+    refused(source, lowered, r"its slice \[:, 1\]")

@@ -41,7 +41,7 @@ def test_the_limit_counts_the_lowered_models_activations(monkeypatch):
     source = net.model(net.Relu(net.input(1, 1, 50, 50), name="y"))
     copies = other.Tile(other.input(1, 1, 50, 50), [1, 99, 1, 1])
     lowered = other.model(other.Relu(other.ReduceMax(copies, axes=[1]), name="y"))
-    monkeypatch.setattr(memory, "_STACK_ELEMENTS", 1000)
+    monkeypatch.setattr(memory, "_STACK_ELEMENTS", 100)
     monkeypatch.setattr(memory, "MAX_LIVE_BYTES", 4 * 100_000)
     refused(source, lowered, "the lowered model would hold 1,000,000 bytes")
 
@@ -79,6 +79,12 @@ def test_the_parts_that_the_cutter_gives_compute_the_whole():
     onnx.checker.check_model(tail, full_check=True)
     assert [len(part.graph.initializer) for part in (head, tail)] == [2, 1]
     np.testing.assert_array_equal(run(tail, run(head, {"x": x}))[output.name], run(source, {"x": x})[output.name])
+
+
+def test_the_cutter_sorts_nodes():
+    source = network()
+    source.graph.node.reverse()
+    assert [node.name for node in Cutter(load_model(source)).nodes][:3] == ["first", "second", "third"]
 
 
 def python(script):

@@ -8,6 +8,7 @@ from verification.sabotage import copy, lower, plus, refused, with_record, with_
 
 import convlower
 from convlower.report import wording
+from convlower.verification import sensitivity
 
 
 def on_the_edge(tail):
@@ -99,3 +100,10 @@ def test_means_that_lie_on_ties_pass():
     lowered = net.model(net.rounded(net.Mul(x, 1.000001), 0.03))
     lowered.graph.node[-1].output[0] = lowered.graph.output[0].name = source.graph.output[0].name
     assert convlower.verify(source, lowered).layers[-1].moved > 0.02
+
+
+def test_the_search_for_evidence_gives_up_on_a_plain_fault(monkeypatch):
+    draws, run = [], sensitivity.run
+    monkeypatch.setattr(sensitivity, "run", lambda *arguments: draws.append(1) or run(*arguments))
+    refused(plus(0, (30, 30)), plus(0.1, (30, 30)))
+    assert len(draws) == 2
