@@ -142,10 +142,11 @@ class Comparison:
         if error > tolerance:
             return replace(blank, error=error)
         if largest > tolerance * min(float(peaks.min()) for peaks in self._peaks):
-            for axis, (worst, peaks) in enumerate(zip(_largest_in_slices(errors), self._peaks, strict=True)):
-                shares = worst / np.maximum(peaks, worst)
-                if shares[index := int(shares.argmax())] > tolerance:
-                    return replace(blank, error=float(shares[index]), channel=_slice_name(axis, index))
+            slices = zip(_largest_in_slices(errors), self._peaks, strict=True)
+            shares = [found / np.maximum(peaks, found) for found, peaks in slices]
+            axis = int(np.argmax([each.max() for each in shares]))
+            if (worst := float(shares[axis].max())) > tolerance:
+                return replace(blank, error=worst, channel=_slice_name(axis, int(shares[axis].argmax())))
         return replace(blank, passed=True, error=error)
 
     def _judge_steps(self, as_floats: Difference, errors: Array, largest: float) -> Difference:

@@ -8,6 +8,9 @@ from support.targets import FLAT, NPU
 from verification.sabotage import lower, plus, refused, with_constant
 
 import convlower
+from convlower.onnx_io.stored import load_model
+from convlower.verification.reference import Reference
+from convlower.verification.samples import noise_samples
 
 
 def model(build, *shape):
@@ -20,6 +23,13 @@ def test_a_fault_at_exact_zeros_is_caught(shape, samples):
     source = model(lambda net, x: net.Sign(x), *shape)
     assert convlower.verify(source, source).samples == samples
     refused(source, model(lambda net, x: net.Where(net.Less(x, 0.0), -1.0, 1.0), *shape))
+
+
+def test_zeros_are_few():
+    source = load_model(plus(0, (1, 3, 64, 64)))
+    reference = Reference(source)
+    (sample,) = noise_samples(reference, source, reference.inputs_for(source))
+    assert 0.005 < (sample.feed["x"] == 0).mean() < 0.02
 
 
 @pytest.mark.parametrize("shape", [(1, 5000), (1, 5000, 1, 1)])

@@ -78,7 +78,7 @@ def test_float16_rounding_is_one_unit_in_the_last_place():
     def centred(net, y):
         return net.Sub(y, 64.0)
 
-    source, near, far = (plus(offset, (30, 30), np.float16, centred) for offset in (64, 64.0625, 64.75))
+    source, near, far = (plus(offset, (30, 30), np.float16, centred) for offset in (64, 64.0625, 64.375))
     assert convlower.verify(source, near).passed
     refused(source, far)
 
