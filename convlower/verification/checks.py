@@ -9,9 +9,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from onnx import numpy_helper
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph.ir import Array, Graph, Node
+from convlower.graph.ir import Array, Graph, Node, Value
 from convlower.graph.ops import Trait, has
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.io_record import arrangements, to_lowered, to_source
@@ -24,6 +25,7 @@ _HIDING = (
     "ArgMax", "ArgMin", "Ceil", "Floor", "GlobalAveragePool", "GlobalMaxPool", "Greater", "GreaterOrEqual", "Hardmax",
     "Less", "LessOrEqual", "NonMaxSuppression", "ReduceMax", "ReduceMean", "ReduceMin", "Round", "Sign", "TopK",
 )  # fmt: skip
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _Level = Mapping[str, Probe]  # One compile's probes, by tensor.
 
 
@@ -57,7 +59,7 @@ def rearrange(arrays: Mapping[str, Array], old: StoredModel, new: StoredModel) -
 
 
 def layer_checks(graph: Graph, source: Cutter, lowered: Cutter, records: Sequence[Record]) -> list[Check]:
-    """The probes that both models still have; and, whatever the record says, what both give to a hiding operator."""
+    """The probes that both models still have; and, whatever the record says, some tensors of the same name."""
     first, *later = [{probe.tensor: probe for probe in record.probes} for record in records] or [{}]
     values = (value for node in graph.nodes for value in node.outputs if value.data is None)
     computed = {value.name for value in values if value.name in source.makers}
@@ -67,14 +69,36 @@ def layer_checks(graph: Graph, source: Cutter, lowered: Cutter, records: Sequenc
         if probe.tensor in computed and all(name in lowered.makers for name in reads):
             gather = partial(_gather, probe, later, not later)
             checks[probe.tensor] = Check(probe.tensor, probe.layer, reads, gather)
-    hidden_in_lowered = {(node.op_type, name) for node in lowered.nodes for name in node.input[:1]}
-    for node in graph.nodes:
-        if node.op in _HIDING and (maker := node.operands[0].producer) is not None:
-            name = node.operands[0].name
-            if name in computed and name not in checks and (node.op, name) in hidden_in_lowered:
-                gather = partial(_gather, Probe(name, maker.name, [Piece(name)]), [], False)
-                checks[name] = Check(name, maker.name, [name], gather)
+    for value in (*_hidden(graph, lowered), *_of_changed_layers(graph, lowered)):
+        if (name := value.name) in computed and name not in checks and value.producer is not None:
+            probe = Probe(name, value.producer.name, [Piece(name)])
+            checks[name] = Check(name, probe.layer, [name], partial(_gather, probe, [], False))
     return list(checks.values())
+
+
+def _hidden(graph: Graph, lowered: Cutter) -> list[Value]:
+    """What both models give to an operator that would hide a fault in it."""
+    given = {(node.op_type, node.input[0]) for node in lowered.nodes if node.op_type in _HIDING}
+    operands = [(node.op, node.operands[0]) for node in graph.nodes if node.op in _HIDING]
+    return [value for op, value in operands if (op, value.name) in given and value.name in lowered.makers]
+
+
+def _of_changed_layers(graph: Graph, lowered: Cutter) -> Iterator[Value]:
+    """The results of float layers, where the lowered model has a tensor of that name and makes it in another way."""
+    stored = {tensor.name: tensor for tensor in lowered.model.skeleton.graph.initializer}
+
+    def differs(ours: str, theirs: Value | None) -> bool:
+        if theirs is None or theirs.data is None or ours not in stored:
+            return False
+        held = lowered.model.weights.get(ours)
+        data = numpy_helper.to_array(stored[ours]) if held is None else held
+        return data is not theirs.data and not np.array_equal(data, theirs.data)
+
+    for node in graph.nodes:
+        if node.op in _LAYERS and node.operands[0].quant is None and node.outputs[0].name in lowered.makers:
+            twin = lowered.nodes[lowered.makers[node.outputs[0].name]]
+            if twin.op_type != node.op or any(map(differs, twin.input, node.inputs)):
+                yield node.outputs[0]
 
 
 def quantization_steps(source: Graph) -> dict[str, float]:

@@ -57,11 +57,11 @@ def test_a_float16_channel_that_underflows_passes():
 
 
 def test_the_tail_of_a_sigmoid_is_as_exact_as_numbers_near_one():
-    offsets = [[0, -13]]
-    by_tanh = plus(
-        offsets, (50, 2), head=lambda net, y: net.Add(net.Mul(net.Tanh(net.Mul(y, 0.5)), 0.5), 0.5, name="y")
-    )
-    assert convlower.verify(plus(offsets, (50, 2), head=lambda net, y: net.Sigmoid(y, name="y")), by_tanh).passed
+    def by_definition(net, y):
+        return net.Reciprocal(net.Add(net.Exp(net.Neg(y)), 1.0), name="y")
+
+    source = plus([[0, -22]], (50, 2), head=lambda net, y: net.Sigmoid(y, name="y"))
+    assert convlower.verify(source, plus([[0, -22]], (50, 2), head=by_definition)).passed
 
 
 def test_small_scores_behind_a_sigmoid_are_still_judged():

@@ -50,6 +50,15 @@ def test_what_a_head_hides_is_compared_without_any_probe(head):
     refused(plus(0, SHAPE, head=head), plus(0.1, SHAPE, head=head), "first diverges at sum ")
 
 
+@pytest.mark.parametrize("kernel", [3, 7])
+def test_a_changed_layer_is_compared_without_any_probe(kernel):
+    net = Net()
+    source = net.model(net.Mul(net.conv(net.input(*SHAPE), 4, 4, kernel, kernel, name="muted"), 0.0))
+    lowered = with_record(lower(source, optimize=False), lambda record: record["probes"].clear())
+    assert len(convlower.verify(source, lowered).layers) == (kernel == 7)
+    refused(source, with_wrong_tap(lowered, "muted"), "first diverges at muted ")
+
+
 @pytest.fixture(scope="module")
 def chain():
     net = Net()
