@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -37,6 +37,7 @@ class Check:
     # From those, and the source's tensor for its form, to what must equal it. None if it turns out not to be there.
     gather: Callable[[Results, Any], Any]
     is_output: bool = False
+    is_anchor: bool = False  # It only gives the next layer equal operands, if it agrees. It never fails.
 
 
 def output_checks(graph: Graph, source: StoredModel, lowered: StoredModel) -> list[Check]:
@@ -71,9 +72,28 @@ def layer_checks(graph: Graph, source: Cutter, lowered: Cutter, records: Sequenc
             checks[probe.tensor] = Check(probe.tensor, probe.layer, reads, gather)
     for value in (*_hidden(graph, lowered), *_of_changed_layers(graph, lowered)):
         if (name := value.name) in computed and name not in checks and value.producer is not None:
-            probe = Probe(name, value.producer.name, [Piece(name)])
-            checks[name] = Check(name, probe.layer, [name], partial(_gather, probe, [], False))
+            checks[name] = _by_name(name, value.producer.name)
     return list(checks.values())
+
+
+def anchors(graph: Graph, source: Cutter, lowered: Cutter, checks: Sequence[Check]) -> list[Check]:
+    """Before each compared tensor, the nearest that both models have under one name.
+
+    Without them a layer would be judged together with all that come before it unchanged, and share their sensitivity.
+    """
+    computed = {value.name for node in graph.nodes for value in node.outputs if not value.constant}
+    seen = {check.tensor for check in checks}
+    pending, found = [check.tensor for check in checks if check.tensor in source.makers], list[str]()
+    while pending:
+        for name in source.reads[source.makers[pending.pop()]]:
+            if name not in seen and name in computed and name in source.makers:
+                seen.add(name)
+                (found if name in lowered.makers else pending).append(name)
+    return [replace(_by_name(name, name), is_anchor=True) for name in found]
+
+
+def _by_name(tensor: str, layer: str) -> Check:
+    return Check(tensor, layer, [tensor], partial(_gather, Probe(tensor, layer, [Piece(tensor)]), [], False))
 
 
 def _hidden(graph: Graph, lowered: Cutter) -> list[Value]:

@@ -45,7 +45,7 @@ def compare_models(trial: Trial, calibrated_scales: Collection[str]) -> Findings
     if trial.steps and (scales := _of_partial_sums(trial, calibrated_scales)):
         findings = with_calibration(trial, scales)
     else:
-        findings = layer_by_layer(trial)
+        findings = layer_by_layer(trial.anchored())
     findings.source_outputs = source_outputs
     findings.outputs = end_to_end(trial, findings, explained=findings.first_wrong is None)
     return findings
@@ -63,9 +63,8 @@ def free_run(trial: Trial) -> Findings | None:
                 continue
             comparison = trial.compare(check, own, want[check.tensor])
             difference = comparison.difference
-            # A small channel, or a small inner tensor, may be all cancellation. Its own layer can tell.
-            doubtful = not difference.passed and not difference.fault and (difference.channel or not check.is_output)
-            if doubtful and _one_layer(trial, check, own, source.operands | want | ours).passed:
+            # A small channel may be all cancellation, or barely alive. Its own layer can tell.
+            if difference.channel and _one_layer(trial, check, own, source.operands | want | ours).passed:
                 difference = comparison.accepted()
             if not difference.passed:
                 return False
@@ -102,7 +101,10 @@ def layer_by_layer(trial: Trial, approximate: Collection[str] = ()) -> Findings:
                 difference = replace(difference, passed=difference.badness[1] <= _CALIBRATED_ERROR, channel="")
             elif not difference.passed and isinstance(want, np.ndarray):
                 difference = _with_evidence(trial, comparison, source.operands)
-            findings.layers.append(difference)
+            if not check.is_anchor:
+                findings.layers.append(difference)
+            elif not difference.passed:
+                continue
             if check.tensor in source.held and isinstance(want, np.ndarray) and comparison.same_form:
                 # A wrong layer is taken over too, so that those behind it are judged on their own.
                 whole = check.tensor in approximate or not comparison.difference.passed

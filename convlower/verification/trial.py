@@ -14,7 +14,7 @@ from convlower.graph.ir import Graph, Node
 from convlower.graph.ops import Trait, has
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.stored import StoredModel
-from convlower.verification.checks import Check, quantization_steps
+from convlower.verification.checks import Check, anchors, quantization_steps
 from convlower.verification.comparison import Comparison, Standard
 from convlower.verification.feeds import Feed
 from convlower.verification.memory import within_bounds
@@ -79,6 +79,11 @@ class Trial:
                 passed_on.add(node.outputs[0].name)
         kept = [check for check in self.checks if check.is_output or check.tensor not in passed_on]
         return replace(self, checks=kept)
+
+    def anchored(self) -> Trial:
+        """For comparing layer by layer. In a quantized model every layer's operands are compared already."""
+        added = [] if self.steps else anchors(self.graph, self.source, self.lowered, self.checks)
+        return replace(self, checks=[*self.checks, *added])
 
     def source_stepper(self, stops: Sequence[Sequence[Check]]) -> Stepper:
         return Stepper(self.source, "source", [[check.tensor for check in stop] for stop in stops], self.feed)

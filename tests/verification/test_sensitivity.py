@@ -59,6 +59,17 @@ def test_a_wrong_tap_in_such_a_network_is_caught_and_alone_blamed(chaotic, layer
     assert [each.layer for each in verification.layers if not each.passed] == [layer]
 
 
+def test_a_sensitive_stretch_that_was_left_alone_does_not_excuse_the_layer_behind_it():
+    net = Net()
+    x = net.conv(net.input(1, 4, 10, 10), 4, 4, 5, 5, pads=[2] * 4)
+    for _ in range(16):
+        x = net.Sin(net.Conv(x, net.rng.standard_normal((4, 4, 3, 3)), pads=[1] * 4))
+    source = net.model(net.conv(x, 4, 4, 5, 5, name="last"))
+    lowered = lower(source, optimize=False)
+    assert convlower.verify(source, lowered).outputs[0].excused
+    refused(source, with_wrong_tap(lowered, "last"), "first diverges at last ")
+
+
 @pytest.mark.parametrize("probed", [True, False])
 def test_an_error_within_tolerance_that_grows_beyond_it_is_caught(probed):
     """4e-5 of the sum is ten times what rounding accounts for."""
