@@ -18,9 +18,10 @@ from convlower.errors import (
 )
 
 if TYPE_CHECKING:
-    from convlower.api import check, compile
+    from convlower.api import check, compile, place
     from convlower.compiler.result import Result
     from convlower.device.legality import Violation
+    from convlower.device.placement import HostOperator, Placement
     from convlower.onnx_io.io_layout import Layout, io_layouts, to_lowered, to_source
     from convlower.packing import unpack
     from convlower.profile import Target, load_target
@@ -30,9 +31,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "BudgetError", "ConvlowerError", "InputError", "Layout", "ModelError", "NotLegalError", "ProfileError", "Report",
-    "Result", "Simulation", "Target", "Verification", "VerificationError", "Violation", "WeightFileError", "check",
-    "compile", "io_layouts", "load_target", "simulate", "to_lowered", "to_source", "unpack", "verify",
+    "BudgetError", "ConvlowerError", "HostOperator", "InputError", "Layout", "ModelError", "NotLegalError", "Placement",
+    "ProfileError", "Report", "Result", "Simulation", "Target", "Verification", "VerificationError", "Violation",
+    "WeightFileError", "check", "compile", "io_layouts", "load_target", "place", "simulate", "to_lowered", "to_source",
+    "unpack", "verify",
 ]  # fmt: skip
 
 # `passes/` and `targets/` are installed inside this package. In a checkout they lie beside it.
@@ -41,7 +43,8 @@ if (_checkout := Path(__file__).parents[1]).joinpath("passes", "windows").is_dir
 
 # onnx and pydantic take most of a second to import, which `convlower --help` should not pay.
 _HOMES = {
-    "api": ("check", "compile"),
+    "api": ("check", "compile", "place"),
+    "device.placement": ("HostOperator", "Placement"),
     "onnx_io.io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
     "device.legality": ("Violation",),
     "packing": ("unpack",),

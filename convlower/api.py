@@ -1,4 +1,4 @@
-"""`compile` and `check`."""
+"""`compile`, `check` and `place`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from convlower.compiler.result import Result
 from convlower.compiler.user_passes import PassLike, faults_named, load_passes
 from convlower.device import Conv3dForm
 from convlower.device.legality import Constraints, Violation
+from convlower.device.placement import Placement, Placer
 from convlower.errors import NotLegalError
 from convlower.onnx_io.io_layout import IoLayout
 from convlower.onnx_io.reading import read_graph
@@ -37,6 +38,7 @@ def compile(
     max_nodes: int = DEFAULT_MAX_NODES,
     max_cycles: int | None = None,
     max_weight_bytes: int | None = None,
+    max_host_ops: int | None = None,
     passes: Iterable[PassLike] = (),
     progress: Progress | None = None,
 ) -> Result:
@@ -45,16 +47,39 @@ def compile(
     Raises NotLegalError, VerificationError (both carry a `report`) or InputError.
     """
     options = Options(
-        input_shapes, inputs, io_layout, conv3d, optimize, allow_violations, verify, tolerance, prune_below, sparsity,
-        max_nodes, max_cycles, max_weight_bytes, load_passes(passes), progress or (lambda doing, done, total: None),
-    )  # fmt: skip
+        input_shapes=input_shapes,
+        inputs=inputs,
+        io_layout=io_layout,
+        conv3d=conv3d,
+        optimize=optimize,
+        allow_violations=allow_violations,
+        verify=verify,
+        tolerance=tolerance,
+        prune_below=prune_below,
+        sparsity=sparsity,
+        max_nodes=max_nodes,
+        max_cycles=max_cycles,
+        max_weight_bytes=max_weight_bytes,
+        max_host_ops=max_host_ops,
+        passes=load_passes(passes),
+        progress=progress or (lambda doing, done, total: None),
+    )
     profile = load_target(target)
     with faults_named(options.passes):
         return Compilation(load_model(model), profile, options).run()
 
 
+def place(
+    model: ModelLike | StoredModel, target: Target | StrPath, *, input_shapes: Mapping[str, Sequence[int]] | None = None
+) -> Placement:
+    """The operators of `model`, as it is, that are legal on `target` but not known to run on its NPU."""
+    graph = read_graph(load_model(model), input_shapes)
+    graph.sweep()
+    return Placer(load_target(target)).placement(graph)
+
+
 def check(
-    model: ModelLike,
+    model: ModelLike | StoredModel,
     target: Target | StrPath,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,

@@ -62,6 +62,14 @@ class TooManyNodes(Decline):
     """A rewrite would pass the node budget."""
 
 
+class NeedsOperator(Decline):
+    """A rewrite needs an operator that the target lacks."""
+
+    def __init__(self, op: str) -> None:
+        super().__init__(f"its rewrite needs {op}, which the target lacks")
+        self.op = op
+
+
 class NeedsSizes(Decline):
     """A rewrite, or a limit of the target, needs a size that is symbolic."""
 

@@ -12,6 +12,7 @@ HEADINGS = {
     "Product": "Products",
     "TensorLimits": "Tensors",
     "OpLimits": "Operators",
+    "Values": "Values of a condition",
     "Memory": "Memory",
     "MacArray": "Array",
     "Overheads": "Cost",
@@ -19,79 +20,7 @@ HEADINGS = {
 }
 TYPE_NAMES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "`true`, `false`"}
 
-PAGE = """\
-<!-- Written by generate_profiles.py. Edit that, or the docstrings in convlower/profile/schema.py. -->
-# Target profiles
-
-A profile says what a device allows and what work costs on it. `--target` takes a built-in name, or a YAML or JSON file.
-To start your own, run `convlower targets npu > npu.yaml`, or write only what you know:
-
-```yaml
-name: my-npu
-tensor: {{rank: {{max: 4}}, batch: [1]}}
-conv:
-  - {{kernel: [1, 3], stride: [1, 2], dilation: [1], groups: [1]}}
-  - {{kernel: [5], stride: [1], dilation: [1], groups: [1]}}
-ops:
-  Slice: {{step: [1]}}
-  SpaceToDepth: false
-memory: {{input_bytes: 512 KiB}}
-```
-
-## Built-in profiles
-
-`convlower targets NAME` prints one, with its sources, the limits that are unknown, and those that it cannot express.
-
-| Name | Device | Evidence | Tools |
-|---|---|---|---|
-{builtins}
-
-## Writing values
-
-| Value | Write | Refused |
-|---|---|---|
-| limit | the allowed values, `[1, 3]`; a range, `{{min: 2, max: 7}}`, with either end optional; or `any`, which is \
-the same as leaving it out | `3`, which could mean `[3]` or `{{max: 3}}`; `[]` |
-| window rules | one rule; a list of rules, of which one must hold; `true` for no limits; `false` for unsupported | |
-| whole number | `4096`, `4_096`, `0x1000` | `010`, `1e6`, `1:30`, `2.0` |
-| size | bytes, or `512 KiB`, `1.5 MiB`, `1 GiB` | `512 KB` and `512K`, which could count in 1000s or 1024s |
-| text | anything: `name: no` and `sdk_version: 2.10` stay as typed | |
-
-An unknown key, a repeated key and a key with no value are errors, which name the file and the line. Anchors and `<<`
-merges work. A file may be UTF-8, or UTF-16 with a byte order mark. It may hold {kib} KiB, also once its aliases are
-expanded, and nest {depth} levels deep.
-
-Pasted text loads as the clean file does: no-break spaces count as spaces, and a code fence around the whole profile is
-ignored. Indenting with tabs is an error only where the meaning depends on a tab's width.
-
-## Extending a profile
-
-```yaml
-extends: npu
-conv:
-  kernel: {{max: 5}}   # the other limits of npu's conv stay
-  dilation: any      # lifts an inherited limit
-ops:
-  SpaceToDepth: true
-```
-
-Mappings merge key by key. Lists and single values replace what was there, so a list of window rules can only be
-replaced by another list. {own_keys} are not inherited. Up to {chain} profiles may be extended in a row.
-
-## In an editor
-
-[profile.schema.json](profile.schema.json) gives completion and checks as you type. Put a copy beside the profile, and
-name it in the first line, or under the key `$schema` in JSON:
-
-```yaml
-# yaml-language-server: $schema=profile.schema.json
-extends: npu
-```
-
-## Keys
-
-{keys}
-"""
+PAGE = Path(__file__).with_name("profiles.template").read_text(encoding="utf-8")
 
 
 def spell(value: dict) -> str:
@@ -99,6 +28,10 @@ def spell(value: dict) -> str:
     if "$ref" in value:
         heading = HEADINGS.get(value["$ref"].rpartition("/")[2])
         return f"[{heading.lower()}](#{heading.lower().replace(' ', '-')})" if heading else "limit"
+    if "anyOf" in value and (words := [each for each in value["anyOf"] if "enum" in each or "const" in each]):
+        return ", ".join(map(spell, [each for each in value["anyOf"] if each not in words] + words))
+    if value.get("anyOf", [{}])[0].get("type") == "object":
+        return "[conditions](#conditions)"
     if "anyOf" in value:
         return "size" if "pattern" in value["anyOf"][-1] else spell(value["anyOf"][0])
     if "enum" in value or "const" in value:

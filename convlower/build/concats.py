@@ -11,7 +11,7 @@ import numpy as np
 from convlower.build import dynamic
 from convlower.build.layouts import physical_axis
 from convlower.build.nodes import move
-from convlower.errors import Decline, NeedsSizes
+from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.geometry import chunks
 from convlower.graph.forms import Joined, Tensor, View, inverse, resized
 from convlower.graph.ir import Shape
@@ -43,7 +43,9 @@ def concat_now(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     limits = b.device.op_limits("Concat")
     most = limits.inputs.at_most(len(parts)) if limits else None
-    if limits is None or most is None or most < 2:
+    if limits is None:
+        raise NeedsOperator("Concat")
+    if most is None or most < 2:
         raise Decline("the target has no Concat that could join the parts")
     if len(parts) > most:
         batches = [concat_now(b, parts[run.start : run.stop], axis) for run in chunks(len(parts), most)]

@@ -109,9 +109,9 @@ def _node(
 
 def _require_legal(b: Builder, node: Node) -> None:
     if objection := b.device.objection(node):
-        raise Decline(objection)
+        raise objection
     for value in node.outputs:
-        for broken in b.device.tensor_violations(value):
+        for broken in b.device.shape_violations(value):
             if broken.symbolic:
                 raise NeedsSizes
             raise Decline(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from convlower.build import dynamic
 from convlower.build.concats import grown_storage
 from convlower.build.layouts import physical_axis, physical_shapes, stored_axis
 from convlower.build.nodes import dequantize, move
+from convlower.build.trials import most_on_npu
 from convlower.geometry import grown
 from convlower.graph.forms import Joined, Tensor, View, resized
 from convlower.graph.ir import Shape, Value
@@ -47,18 +49,20 @@ def _cropped(b: Builder, x: Tensor, crops: Mapping[int, Sides]) -> Tensor:
 
 
 def _extended(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor:
-    """By one Pad for all axes, or else one for the last two, or else each axis by itself."""
+    """Each spelling takes no more nodes than the next."""
     if not pads:
         return x
     if isinstance(x, Joined) and x.axis not in pads:
         return b.concat([_extended(b, part, pads, border) for part in x.parts], x.axis)
+    spellings = (_all_axes_at_once, _maps_first, _first_axis_by_pad, _first_axis_by_concat)
+    return most_on_npu(b, [partial(spelling, x=x, pads=pads, border=border) for spelling in spellings])
+
+
+def _all_axes_at_once(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor | None:
     allowed = _paddable_axes(b, border)
     if b.device.holds(x.shape) and b.device.holds(_padded_shape(x.shape, pads)) and all(at in allowed for at in pads):
         return View.of(_pad_node(b, View.of(b.value(x)), pads, border))
-    if y := _pad_maps(b, x, pads, border):
-        return _extended(b, y, {axis: sides for axis, sides in pads.items() if axis < len(x.shape) - 2}, border)
-    (axis, sides), *others = pads.items()
-    return _extended(b, _pad_one_axis(b, x, axis, sides, border), dict(others), border)
+    return None
 
 
 def _paddable_axes(b: Builder, border: _Border) -> Limit:
@@ -69,7 +73,7 @@ def _paddable_axes(b: Builder, border: _Border) -> Limit:
     return limits.axis
 
 
-def _pad_maps(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor | None:
+def _maps_first(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor | None:
     """Rows and columns take one Pad together, with all other axes as channels."""
     rows, columns = len(x.shape) - 2, len(x.shape) - 1
     if isinstance(x, Joined) or x.factors or rows not in pads or columns not in pads:
@@ -78,20 +82,30 @@ def _pad_maps(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border)
     padded = _padded_shape(maps, own)
     if not all(axis in _paddable_axes(b, border) for axis in own) or not b.device.fits(padded):
         return None
-    return View(_pad_node(b, View.of(b.value(x, maps)), own, border), x.shape[:rows] + padded[2:])
+    y = View(_pad_node(b, View.of(b.value(x, maps)), own, border), x.shape[:rows] + padded[2:])
+    return _extended(b, y, {axis: sides for axis, sides in pads.items() if axis < rows}, border)
 
 
-def _pad_one_axis(b: Builder, x: Tensor, axis: int, sides: Sides, border: _Border) -> Tensor:
-    """By a Pad of the value as it is stored, if there is such a Pad. A Concat needs the border as a tensor too."""
+def _first_axis_by_pad(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor | None:
+    """A Pad of the value as it is stored, for a tensor that the target cannot hold as it is."""
+    (axis, sides), *others = pads.items()
+    y = None
     if stored := stored_axis(b, x, axis):
         storage, at = stored
-        return storage.leave(b, _extended(b, storage.enter(b, x), {at: sides}, border))
-    if isinstance(x, View) and not b.device.holds(x.shape) and (y := _pad_physically(b, x, axis, sides, border)):
-        return y
-    if border.mode != "constant":
-        return b.take(x, axis, np.pad(np.arange(x.shape[axis]), sides, border.mode).tolist())
-    before, after = ([_filled(b, x, resized(x.shape, axis, size), border.fill)] if size else [] for size in sides)
-    return b.concat([*before, x, *after], axis)
+        y = storage.leave(b, _extended(b, storage.enter(b, x), {at: sides}, border))
+    elif isinstance(x, View) and not b.device.holds(x.shape):
+        y = _pad_physically(b, x, axis, sides, border)
+    return y and _extended(b, y, dict(others), border)
+
+
+def _first_axis_by_concat(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border) -> Tensor:
+    (axis, sides), *others = pads.items()
+    if border.mode == "constant":
+        before, after = ([_filled(b, x, resized(x.shape, axis, size), border.fill)] if size else [] for size in sides)
+        y = b.concat([*before, x, *after], axis)
+    else:
+        y = b.take(x, axis, np.pad(np.arange(x.shape[axis]), sides, border.mode).tolist())
+    return _extended(b, y, dict(others), border)
 
 
 def _pad_physically(b: Builder, x: View, axis: int, sides: Sides, border: _Border) -> Tensor | None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from convlower.build.nodes import move
+from convlower.build.trials import Spelling, most_on_npu
+from convlower.errors import Decline
 from convlower.geometry import chunks
 from convlower.graph.forms import View, storage_order
 from convlower.graph.ir import Shape, Value
@@ -15,6 +18,9 @@ from convlower.profile.limit import ANY
 
 if TYPE_CHECKING:
     from convlower.build.builder import Builder
+
+
+_MOST_PIECES = 64  # With more than this many Slices in its place, a Transpose on the host is the lesser evil.
 
 
 class _DepthOperator(NamedTuple):
@@ -29,7 +35,12 @@ class _DepthOperator(NamedTuple):
 
 def permuted(b: Builder, x: View) -> Value:
     """A value that holds the elements of `x` in its order. Each spelling takes no more nodes than the next."""
-    return _by_depth_operator(b, x) or _by_one_transpose(b, x) or _by_block_moves(b, x)
+    spellings: list[Spelling[Value]] = [partial(_by_depth_operator, x=x), partial(_by_one_transpose, x=x)]
+    if b.device.op_limits("Transpose"):
+        spellings.append(partial(_by_block_moves, x=x, with_transpose=True))
+    if not b.device.always_runs("Transpose"):
+        spellings.append(partial(_by_block_moves, x=x, with_transpose=False))
+    return most_on_npu(b, spellings)
 
 
 def _by_depth_operator(b: Builder, x: View) -> Value | None:
@@ -57,7 +68,7 @@ def _depth_operators(out_shape: Shape, k: int) -> Iterator[_DepthOperator]:
 
 def _is_available(b: Builder, operator: _DepthOperator) -> bool:
     limits = b.device.op_limits(operator.op)
-    if limits is None or not b.device.runs(operator.op) or not b.device.fits(operator.in_shape):
+    if limits is None or not b.device.fits(operator.in_shape):
         return False
     return limits.modes is None or operator.mode in limits.modes
 
@@ -81,24 +92,27 @@ def _by_one_transpose(b: Builder, x: View) -> Value | None:
     return _transposed(b, View.of(x.value), perm)
 
 
-def _by_block_moves(b: Builder, x: View) -> Value:
+def _by_block_moves(b: Builder, x: View, with_transpose: bool) -> Value:
     """Several steps, each of which reorders a few blocks of neighbouring axes."""
     lengths, perm = storage_order(x.factors)
-    has_transpose = b.device.op_limits("Transpose") is not None
-    most_blocks = 4 if has_transpose and b.device.target.tensor.batch == ANY else 3
-    value = x.value
-    for blocks, order in block_moves(perm, most_blocks, reversals=has_transpose):
+    most_blocks = 4 if with_transpose and b.device.target.tensor.batch == ANY else 3
+    value, reorder = x.value, _transposed if with_transpose else _cut_and_joined
+    for blocks, order in block_moves(perm, most_blocks, reversals=with_transpose):
         spare = 4 - len(blocks)
         shape = (1,) * spare + tuple(prod(lengths[axis] for axis in block) for block in blocks)
-        value = _transposed(b, View(value, shape), (*range(spare), *(spare + at for at in order)))
+        value = reorder(b, View(value, shape), (*range(spare), *(spare + at for at in order)))
     return value
 
 
 def _transposed(b: Builder, x: View, perm: Shape) -> Value:
-    if b.device.op_limits("Transpose"):
-        return move(b, "Transpose", [b.value(x)], tuple(x.shape[axis] for axis in perm), perm=perm)
-    # Without Transpose, one axis is cut into single positions and joined again elsewhere.
+    return move(b, "Transpose", [b.value(x)], tuple(x.shape[axis] for axis in perm), perm=perm)
+
+
+def _cut_and_joined(b: Builder, x: View, perm: Shape) -> Value:
+    """Without Transpose, one axis is cut into single positions and joined again elsewhere."""
     axis = min((each for each in perm if _moves_alone(each, perm)), key=lambda each: x.shape[each])
+    if x.shape[axis] > _MOST_PIECES and b.device.op_limits("Transpose"):
+        raise Decline(f"it would take {x.shape[axis]:,} pieces to do without a Transpose")
     pieces = [b.transpose(piece, perm) for piece in b.split(x, axis, chunks(x.shape[axis], 1))]
     return b.contiguous(b.concat(pieces, perm.index(axis))).value
 

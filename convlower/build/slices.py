@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from convlower.build.layouts import physical_axis, stored_axis
 from convlower.build.nodes import move, move_constant, quantize_value
-from convlower.errors import NeedsSizes
+from convlower.build.trials import most_on_npu
+from convlower.errors import NeedsOperator, NeedsSizes
 from convlower.geometry import UNKNOWN, ceil_div, consecutive
 from convlower.graph.forms import Joined, Tensor, View, resized
 from convlower.graph.ir import Value
@@ -103,24 +105,37 @@ def _split_physically(b: Builder, x: View, axis: int, runs: Sequence[range]) -> 
 
 
 def _cut(b: Builder, x: View, axis: int, runs: Sequence[range]) -> list[Value]:
-    """One Split where the runs tile the axis, and otherwise a Slice for each. `x` is materialised."""
+    """`x` is materialised. Each spelling takes no more nodes than the next."""
     if x.shape[axis] == UNKNOWN:
         raise NeedsSizes
-    device, sizes = b.device, tuple(map(len, runs))
-    use_split = device.runs("Split") or (device.op_limits("Split") and not device.runs("Slice"))
-    if use_split and sum(sizes) == x.shape[axis] and list(runs) == consecutive(sizes):
-        shapes = [resized(x.shape, axis, size) for size in sizes]
-        parts = b.emit_many("Split", [x.value], shapes, None, {"axis": axis, "split": sizes})
-        return [quantize_value(b, part, x.quant) for part in parts]
-    if device.op_limits("Slice") or not use_split or any(run.step != 1 for run in runs):
-        return [_slice_node(b, x, {axis: run}) for run in runs]
-    return [_split_around(b, x, axis, run) for run in runs]
+    spellings = (_by_one_split, _by_slices, _by_a_split_for_each)
+    return most_on_npu(b, [partial(spelling, x=x, axis=axis, runs=runs) for spelling in spellings])
 
 
-def _split_around(b: Builder, x: View, axis: int, run: range) -> Value:
-    """Without Slice: a Split into what comes before the run, the run, and what comes after."""
-    runs = [each for each in (range(run.start), run, range(run.stop, x.shape[axis])) if each]
-    return _cut(b, x, axis, runs)[runs.index(run)]
+def _by_one_split(b: Builder, x: View, axis: int, runs: Sequence[range]) -> list[Value] | None:
+    sizes = tuple(map(len, runs))
+    if not b.device.op_limits("Split") or sum(sizes) != x.shape[axis] or list(runs) != consecutive(sizes):
+        return None
+    shapes = [resized(x.shape, axis, size) for size in sizes]
+    parts = b.emit_many("Split", [x.value], shapes, None, {"axis": axis, "split": sizes})
+    return [quantize_value(b, part, x.quant) for part in parts]
+
+
+def _by_slices(b: Builder, x: View, axis: int, runs: Sequence[range]) -> list[Value] | None:
+    if not b.device.op_limits("Slice") and b.device.op_limits("Split"):
+        return None
+    return [_slice_node(b, x, {axis: run}) for run in runs]
+
+
+def _by_a_split_for_each(b: Builder, x: View, axis: int, runs: Sequence[range]) -> list[Value]:
+    """Into what comes before the run, the run, and what comes after."""
+    values = []
+    for run in runs:
+        around = [each for each in (range(run.start), run, range(run.stop, x.shape[axis])) if each]
+        if (parts := _by_one_split(b, x, axis, around)) is None:
+            raise NeedsOperator("Slice")
+        values.append(parts[around.index(run)])
+    return values
 
 
 def _slice_node(b: Builder, x: View, runs: Mapping[int, range]) -> Value:

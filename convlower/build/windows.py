@@ -18,7 +18,7 @@ from convlower.graph.forms import Tensor, View
 from convlower.graph.ir import Array, DType, Shape, Value
 from convlower.layers import Conv, Layer, Pool
 from convlower.layers.filters import Filters, Scales
-from convlower.layers.windows import attributes, swap_channel_axes
+from convlower.layers.windows import attributes, blank_weights, swap_channel_axes
 
 if TYPE_CHECKING:
     from convlower.build.builder import Builder
@@ -127,8 +127,7 @@ def _without_crops(b: Builder, layer: Layer, x: Tensor) -> tuple[Layer, Tensor]:
 def _weights(b: Builder, conv: Conv, dtype: DType) -> list[Value]:
     filters = conv.filters
     if filters is None:
-        channels = (conv.in_channels, conv.group_out) if conv.transposed else (conv.out_channels, conv.group_in)
-        return [Value("weights", dtype, (*channels, *conv.kernel))]
+        return [blank_weights(conv, dtype)]
     values, scales = filters.stored_values, filters.scales
     if conv.transposed:
         values, scales = swap_channel_axes(values, conv.groups), scales and scales.select(slice(conv.group_out))

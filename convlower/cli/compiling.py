@@ -57,6 +57,7 @@ _BUDGET = click.IntRange(min=1)
 @click.option("--max-nodes", type=_BUDGET, metavar="N", help="Fail if the result needs more nodes.")
 @click.option("--max-cycles", type=_BUDGET, metavar="N", help="Fail on more estimated cycles, data movement included.")
 @click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Fail on more bytes of weights.")
+@click.option("--max-host-ops", type=click.IntRange(min=0), metavar="N", help="Fail on more operators on the host.")
 @parameters.quiet
 @parameters.verbose
 def compile_command(

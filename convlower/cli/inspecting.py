@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -27,17 +28,26 @@ JSON_VERSION = 1
 def check(model: Path, target: str, input_shapes: Shapes | None, as_json: bool, quiet: bool, verbose: bool) -> None:
     """List the limits of a target that MODEL breaks.
 
-    Says which of them `compile` mends. Exits with 1 if there are any.
+    Says which of them `compile` mends, and which operators run on the host. Exits with 1 if a limit is broken.
     """
     from convlower.cli import summary
+    from convlower.onnx_io.stored import load_model
 
     profile = convlower.load_target(target)
     with terminal.progress("checking", quiet):
-        found = convlower.check(model, profile, input_shapes=input_shapes, try_compile=as_json or not quiet)
+        source = load_model(model)
+        found = convlower.check(source, profile, input_shapes=input_shapes, try_compile=as_json or not quiet)
+        placement = convlower.place(source, profile, input_shapes=input_shapes)
     if as_json:
-        _emit_json({"target": profile.name, "legal": not found, "violations": list(map(asdict, found))})
+        lists: dict[str, Sequence[Any]] = {
+            "violations": found,
+            "host": placement.host,
+            "unknown_place": placement.unknown,
+        }
+        fields = {key: list(map(asdict, entries)) for key, entries in lists.items()}
+        _emit_json({"target": profile.name, "legal": not found} | fields)
     elif not quiet:
-        terminal.show(summary.of_check(found, model.name, profile.name, verbose))
+        terminal.show(summary.of_check(found, placement, model.name, profile.name, verbose))
     if found:
         raise click.exceptions.Exit(NotLegalError.exit_status)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convlower.cli.terminal import Line, Toned, table
 from convlower.device.legality import Violation
+from convlower.device.placement import Placement
 from convlower.report import LayerReport, Report, wording
 from convlower.report.wording import Remark, amount, counted
 from convlower.verification import Verification
@@ -32,6 +34,7 @@ def of_compile(report: Report, model: str, verbose: bool) -> Iterator[Line]:
     if report.violations and (verbose or report.status != "not_legal"):
         yield from [[], [Toned(f"{counted(len(report.violations), 'violation')} left:", "caution")]]
         yield from _violations(report.violations, verbose)
+    yield from _off_npu(Placement(report.host, report.unknown_place), verbose)
     yield from [[], *_remarks(wording.remarks(report))]
 
 
@@ -39,12 +42,17 @@ def of_files(paths: Sequence[Path]) -> Iterator[Line]:
     return _remarks(Remark("wrote", str(path)) for path in paths)
 
 
-def of_check(violations: Sequence[Violation], model: str, target: str, verbose: bool) -> Iterator[Line]:
+def of_check(
+    violations: Sequence[Violation], placement: Placement, model: str, target: str, verbose: bool
+) -> Iterator[Line]:
     if not violations:
-        yield _headline(model, f"legal for {target}", "good")
+        verdict = f"legal for {target}, {wording.whereabouts(placement)}"
+        yield _headline(model, verdict, "caution" if placement.host or placement.unknown else "good")
+        yield from _off_npu(placement, verbose)
         return
     yield _headline(model, f"not legal for {target}, {counted(len(violations), 'violation')}", "bad")
     yield from _violations(violations, verbose)
+    yield from _off_npu(placement, verbose)
     yield []
     if stuck := sum(not each.mendable for each in violations):
         yield [
@@ -114,12 +122,22 @@ def _violations(violations: Sequence[Violation], verbose: bool) -> Iterator[Line
         yield []
         yield ["  ", Toned(heading, "strong" if members[0].mendable else "bad")]
         shown = members if verbose or len(members) <= _EXAMPLES + 1 else members[:_EXAMPLES]
-        for each in shown:
+        for each, following in zip_longest(shown, shown[1:]):
             yield [f"    {each.node} ({each.op}): found {each.observed}"]
-            if each.reason:
+            if each.reason and (following is None or following.reason != each.reason):
                 yield ["      ", Toned(f"cannot be mended: {each.reason}", "caution")]
         if hidden := len(members) - len(shown):
             yield ["    ", Toned(f"and {hidden:,} more; -v lists them", "faint")]
+
+
+def _off_npu(placement: Placement, verbose: bool) -> Iterator[Line]:
+    for title, operators in wording.off_npu(placement).items():
+        yield from [[], [Toned(f"{title}:", "caution")]]
+        for heading, nodes in wording.grouped_by_reason(operators).items():
+            shown = nodes if verbose else nodes[:_EXAMPLES]
+            more = f" and {len(nodes) - len(shown):,} more; -v lists them" if nodes[len(shown) :] else ""
+            yield ["  ", Toned(heading, "strong")]
+            yield [f"    {', '.join(shown)}", Toned(more, "faint")]
 
 
 def _layers(layers: Sequence[LayerReport], timed: bool) -> Iterator[Line]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from convlower.compiler.options import Options
 from convlower.device import Device
-from convlower.errors import BudgetError, Decline, NeedsSizes, TooManyNodes
+from convlower.errors import BudgetError, Decline, NeedsOperator, NeedsSizes, TooManyNodes
 from convlower.graph.ir import Graph, is_static
 from convlower.lowering import Chooser, GraphPlan, Lowered, Objective, annotate, clean_up, emit
 from convlower.onnx_io.signatures import obstacle
+from convlower.profile import OpLimits
 from convlower.rules import Pass
 
 _OBSTACLES_SHOWN = 5
+_OPERATORS_TRIED = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,24 @@ def lower(graph: Graph, device: Device, passes: Sequence[Pass], options: Options
         device = Device(device.target, replace(device.settings, opset=own))
         attempt = _within_budget(graph, device, passes, options, f"lowering again at opset {own}")
         attempt.refusals[graph.name] = Decline(reason)
+    _name_unlocking_operators(attempt, graph, device, passes, options)
     return attempt
+
+
+def _name_unlocking_operators(
+    attempt: Attempt, graph: Graph, device: Device, passes: Sequence[Pass], options: Options
+) -> None:
+    """A rewrite stops at the first operator that it lacks. Choosing again with it tells whether that was all."""
+    lacking = dict.fromkeys(each.op for each in attempt.refusals.values() if isinstance(each, NeedsOperator))
+    for op in islice(lacking, _OPERATORS_TRIED):
+        target = device.target.model_copy(update={"ops": device.target.ops | {op: OpLimits()}})
+        richer = Device(target, device.settings)
+        chooser = Chooser(graph, annotate(graph, richer), richer, passes, Objective(target, options.max_nodes))
+        with suppress(TooManyNodes):
+            for step in chooser.choose().walk():
+                refusal = attempt.refusals.get(step.node.name)
+                if step.refusal is None and isinstance(refusal, NeedsOperator) and refusal.op == op:
+                    attempt.refusals[step.node.name] = Decline(f"it could be rewritten if the target had {op}")
 
 
 def _within_budget(graph: Graph, device: Device, passes: Sequence[Pass], options: Options, doing: str) -> Attempt:

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from convlower.compiler.options import Options
 from convlower.errors import BudgetError, Decline, InputError, NeedsSizes, NotLegalError, TooManyNodes
 from convlower.report import Report
+from convlower.report.refusals import refusal_lines
 from convlower.support.text import printable
-
-_SHOWN = 5
 
 
 def refuse_violations(report: Report, refusals: Mapping[str, Decline], symbolic_inputs: Sequence[str]) -> None:
@@ -22,11 +21,7 @@ def refuse_violations(report: Report, refusals: Mapping[str, Decline], symbolic_
         if isinstance(refusals.get(each.node), TooManyNodes):
             raise BudgetError(printable(f"{each.node} ({each.op}): {each.reason}; --max-nodes raises the budget"))
     if violations:
-        explained_first = sorted(violations, key=lambda each: not each.reason)
-        lines = [printable(str(each)) for each in explained_first[:_SHOWN]]
-        if len(violations) > _SHOWN:
-            lines.append(f"and {len(violations) - _SHOWN} more")
-        raise NotLegalError("\n  ".join([f"the model cannot be made legal for {report.target}:", *lines]))
+        raise NotLegalError("\n".join(map(printable, refusal_lines(violations, report.target))))
 
 
 def refuse_overspending(report: Report, options: Options) -> None:
@@ -41,6 +36,8 @@ def refuse_overspending(report: Report, options: Options) -> None:
     budgets = (
         ("estimated cycles", figures.cycles, "--max-cycles", options.max_cycles),
         ("weight bytes", figures.weight_bytes, "--max-weight-bytes", options.max_weight_bytes),
+        # A budget promises, so an operator that may be on the host counts as if it were.
+        ("operators on the host", len(report.host) + len(report.unknown_place), "--max-host-ops", options.max_host_ops),
     )
     for what, figure, option, budget in budgets:
         if budget is not None and figure is not None and figure > budget:

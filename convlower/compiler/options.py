@@ -31,6 +31,7 @@ class Options:
     max_nodes: int
     max_cycles: int | None
     max_weight_bytes: int | None
+    max_host_ops: int | None
     passes: tuple[Pass, ...]  # The caller's own.
     progress: Progress
 
@@ -41,3 +42,5 @@ class Options:
         for name in ("max_nodes", "max_cycles", "max_weight_bytes"):
             if (budget := getattr(self, name)) is not None and budget < 1:
                 raise InputError(f"{name} must be positive, not {budget}")
+        if self.max_host_ops is not None and self.max_host_ops < 0:
+            raise InputError(f"max_host_ops must not be negative, not {self.max_host_ops}")

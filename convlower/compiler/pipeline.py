@@ -14,11 +14,12 @@ from convlower.compiler.result import Result
 from convlower.compiler.sparsify import measured, sparsified
 from convlower.device import Device, Settings
 from convlower.device.legality import Constraints
+from convlower.device.placement import Placer
 from convlower.errors import BudgetError, ConvlowerError, InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Graph, is_static
 from convlower.lowering.probes import find_probes
 from convlower.onnx_io.io_layout import Layout, record_layouts, to_source
-from convlower.onnx_io.reading import OLDEST_OPSET, read_graph
+from convlower.onnx_io.reading import OLDEST_OPSET, frozen_inputs, read_graph
 from convlower.onnx_io.standard_form import mark_counterparts, standardised
 from convlower.onnx_io.stored import StoredModel
 from convlower.onnx_io.surgeon import operated
@@ -73,6 +74,7 @@ class Compilation:
             before=self._before.figures(),
             lossy_pruning=pruning,
             uncounted_layers=self._before.uncounted,
+            frozen_inputs=frozen_inputs(source),
         )
 
     def run(self) -> Result:
@@ -143,11 +145,16 @@ class Compilation:
         steps = {step.node.name: step for step in attempt.plan.walk()} if attempt else {}
         reasons = {name: str(refusal) for name, refusal in attempt.refusals.items()} if attempt else {}
         audited = read_graph(model)
-        remaining = []
-        for violation in Constraints(self._target).violations(audited, model.opset):
+        placer, remaining = Placer(self._target), []
+        for violation in placer.violations(audited, model.opset):
             origin = origins.get(violation.node, violation.node)
             op = steps[origin].node.op if origin in steps else violation.op
             remaining.append(replace(violation, node=origin, op=op, mendable=False, reason=reasons.get(origin, "")))
+        placement = placer.placement(audited)
+        host, unknown = (
+            [replace(each, node=origins.get(each.node, each.node)) for each in operators]
+            for operators in (placement.host, placement.unknown)
+        )
         after = Ledger(audited, self._target, origins)
         self.report = replace(
             self.report,
@@ -156,6 +163,8 @@ class Compilation:
             io=io_changes(self._graph, _layouts(attempt) if attempt else {}),
             layers=layer_reports(self._before, after, History(self._broken, self._edits, steps, reasons), self._target),
             violations=remaining,
+            host=host,
+            unknown_place=unknown,
         )
         return audited
 

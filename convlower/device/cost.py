@@ -13,9 +13,10 @@ from convlower.errors import Decline
 from convlower.geometry import UNKNOWN, ceil_div
 from convlower.graph import ir
 from convlower.graph.ir import Graph, Node, Value
-from convlower.graph.ops import Trait, has, qualified_name
+from convlower.graph.ops import Trait, has
 from convlower.layers import Conv, Layer, windows
 from convlower.profile import MacArray, Target
+from convlower.profile.schema import MULTIPLICATIONS_PER_CYCLE
 from convlower.units import round_units
 
 # Work that grows with a symbolic size is weighed against the price of nodes as if it were done this many times.
@@ -30,6 +31,8 @@ class Cost(NamedTuple):
     bytes_moved: int = 0
     rounds: int = 0
     im2col_bytes: int = 0  # What would be moved if each Conv's input were expanded into a matrix.
+    host_ops: int = 0
+    host_cycles: int = 0  # The part of `cycles` that those take.
     per_position: int = 0  # The work of nodes of symbolic size for each position. The figures above leave them out.
 
     def plus(self, other: Cost) -> Cost:
@@ -44,8 +47,10 @@ class Cost(NamedTuple):
 
 def ranking(cost: Cost, target: Target) -> tuple[int, ...]:
     """Orders costs: the least work first, with each node at its price; then the least traffic, and the fewest nodes."""
-    work = cost.cycles if target.array else cost.multiplications
+    work = cost.cycles if target.array else cost.multiplications + cost.host_cycles * MULTIPLICATIONS_PER_CYCLE
     work += cost.per_position * _SYMBOLIC_WEIGHT + cost.nodes * target.node_price
+    if cost.host_ops:
+        work += cost.host_ops * target.host_price
     return work, cost.cycles, cost.bytes_moved, cost.nodes
 
 
@@ -79,7 +84,16 @@ def compute_cycles(conv: Conv, array: MacArray, nonzero: ir.Array | None = None)
     return int(np.maximum.reduceat(steps, range(0, filters, lanes), axis=1).sum()) * positions(conv)
 
 
-def node_cost(node: Node, target: Target) -> Cost:
+def node_cost(node: Node, target: Target, on_host: bool = False) -> Cost:
+    cost = _cost_on_npu(node, target)
+    if not on_host:
+        return cost
+    cycles = max(cost.multiplications, ceil(cost.bytes_moved * target.cost.host_cycles_per_byte))
+    cycles += target.cost.node_cycles if cost.bytes_moved else 0
+    return cost._replace(compute_cycles=0, cycles=cycles, host_ops=1, host_cycles=cycles)
+
+
+def _cost_on_npu(node: Node, target: Target) -> Cost:
     if has(node, Trait.FREE) or (has(node, Trait.RESHAPE) and not (target.cost.reshape_moves_data and _repacks(node))):
         return Cost(nodes=1)
     layer = windows.describe(node) if windows.weight_of(node) else None
@@ -88,7 +102,7 @@ def node_cost(node: Node, target: Target) -> Cost:
     written = sum(value.size for value in node.outputs)
     read = written if node.op in ("Slice", "Gather") else sum(value.size for value in node.operands)
     moved = (read + written) * target.memory.element_bytes
-    cycles = total_cycles(qualified_name(node), 0, moved, 0, target)
+    cycles = total_cycles(0, moved, 0, target)
     return Cost(
         nodes=1, cycles=cycles, bytes_moved=moved, im2col_bytes=moved, per_position=_dynamic_traffic(node, target)
     )
@@ -103,13 +117,13 @@ def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
         return Cost(multiplications=work)
     filters = array.output_lanes if may_regroup else min(layer.group_out, array.output_lanes)
     per_cycle = max(array.input_lanes * filters, array.depthwise_lanes or array.output_lanes)
-    return Cost(cycles=total_cycles("Conv", work // per_cycle, prod(layer.out_shape), 0, target))
+    return Cost(cycles=total_cycles(work // per_cycle, prod(layer.out_shape), 0, target))
 
 
-def total_cycles(op: str, compute: int, moved: int, weight_bytes: int, target: Target) -> int:
+def total_cycles(compute: int, moved: int, weight_bytes: int, target: Target) -> int:
     """Transfers overlap computing, so a node takes the longer of the two."""
-    limits, overheads, rate = target.ops.get(op), target.cost, target.memory.bytes_per_cycle
-    transfer = moved * overheads.host_cycles_per_byte if limits and limits.host else moved / rate if rate else 0
+    overheads, rate = target.cost, target.memory.bytes_per_cycle
+    transfer = moved / rate if rate else 0
     copies = ceil(weight_bytes * overheads.weight_copy_cycles_per_byte)
     return max(compute, ceil(transfer)) + overheads.node_cycles + copies
 
@@ -149,7 +163,7 @@ def _conv_cost(node: Node, conv: Conv, target: Target) -> Cost:
     fixed = weights + prod(conv.out_shape)
     moved = (fetched * conv.in_channels + fixed) * size
     expanded = (positions(conv) * prod(conv.kernel) * conv.in_channels + fixed) * size
-    cycles = total_cycles(node.op, compute, moved, weights * size, target)
+    cycles = total_cycles(compute, moved, weights * size, target)
     return Cost(1, multiplications, compute, cycles, moved, rounds, expanded)
 
 
@@ -182,6 +196,8 @@ def _rounds(conv: Conv) -> tuple[int, int]:
 
 
 def _nonzero(node: Node, conv: Conv) -> ir.Array | None:
+    if (data := node.operands[1].data) is not None and not any(data.strides) and data.flat[0]:
+        return None  # Blank weights, which are dense.
     try:
         filters = windows.with_filters(node, conv).filters if node.op in windows.LOWERABLE else None
     except Decline:

@@ -7,9 +7,12 @@ from math import prod
 from typing import Literal
 
 from convlower.device.cost import at_one_position, compute_cycles, positions
-from convlower.device.legality import Constraints
+from convlower.device.placement import Placer
+from convlower.device.quantities import unmet
+from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.graph.ir import DType, Node, Shape
-from convlower.layers import Conv, Layer
+from convlower.graph.ops import qualified_name
+from convlower.layers import Conv, Layer, windows
 from convlower.onnx_io.signatures import obstacle
 from convlower.profile import Target
 from convlower.units import Topic, Unit
@@ -27,18 +30,25 @@ class Settings:
     has_data: bool = False  # Whether there are inputs to calibrate on.
 
 
-class Device(Constraints):
+class Device(Placer):
     def __init__(self, target: Target, settings: Settings) -> None:
         super().__init__(target)
         self.settings, self.array = settings, target.array
+        self._meeting_conditions: dict[Layer, bool] = {}
+        # Whether an operator that is allowed may still be on the host, or be refused for what it is asked to do.
+        self.is_conditional = target.other_ops in ("host", "unknown") or not all(
+            self.always_runs(op) for op, limits in target.ops.items() if limits
+        )
 
     def takes(self, layer: Layer) -> bool:
+        """Whether the layer is legal, and runs on the NPU."""
         if layer.op == "AveragePool" and self.settings.opset < 19 and any(axis.dilation > 1 for axis in layer.axes):
             return False  # The attribute came with opset 19.
         return (
             any(unit.takes(layer) for unit in self.units(layer))
             and self.fits(layer.in_shape)
             and self.fits(layer.out_shape)
+            and self._meets_conditions(layer)
         )
 
     def objecting(self, layer: Layer, topics: Topic) -> list[Unit]:
@@ -60,11 +70,16 @@ class Device(Constraints):
         thin = self.array is not None and conv.groups == 1 and conv.group_in < self.array.input_lanes
         return thin and conv.group_in % self.target.cost.stacked_channels == 0 and self.idles(conv)
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Decline | None:
         """Why the node's operator may not be used as it is. Windows and tensor shapes are asked apart."""
+        if self.op_limits(op := qualified_name(node)) is None:
+            return NeedsOperator(op)
         for broken in self.op_violations(node):
-            return f"{broken.limit} allows {broken.allowed}, and {broken.observed} is needed"
-        return obstacle(node, self.settings.source_opset, self.settings.opset)
+            if broken.symbolic:
+                return NeedsSizes()
+            return Decline(f"{broken.limit} allows {broken.allowed}, and {broken.observed} is needed")
+        reason = obstacle(node, self.settings.source_opset, self.settings.opset)
+        return Decline(reason) if reason else None
 
     def holds(self, shape: Shape) -> bool:
         """Whether a tensor of this shape can be a value as it is, in at most the four axes that rewrites work with."""
@@ -75,6 +90,21 @@ class Device(Constraints):
         return dtype == "float16" or (dtype == "float32" and self.target.float_type == "float16")
 
     def runs(self, op: str) -> bool:
-        """Whether the operator is allowed, and runs on the device itself."""
+        """Whether the operator is allowed, and runs on the NPU: at least where it meets the profile's conditions."""
         limits = self.op_limits(op)
-        return limits is not None and not limits.host
+        return limits is not None and not limits.host and not limits.unknown
+
+    def always_runs(self, op: str) -> bool:
+        limits = self.op_limits(op)
+        return self.runs(op) and limits is not None and not limits.npu_if and not limits.legal_if
+
+    def _meets_conditions(self, layer: Layer) -> bool:
+        """Those that `ops` puts on the layer's operator, beside the window rules."""
+        limits = self.target.ops.get(layer.op)
+        if not limits:
+            return True
+        if (known := self._meeting_conditions.get(layer)) is None:
+            node = windows.example_node(layer)
+            known = self.runs(layer.op) and not unmet(node, limits.legal_if) and not unmet(node, limits.npu_if)
+            self._meeting_conditions[layer.without_weights()] = known
+        return known

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from convlower.device.cost import peak_memory
+from convlower.device.quantities import unmet
 from convlower.graph.ir import UNKNOWN, Graph, Node, Shape, Value
 from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, Layer, windows
@@ -17,7 +19,9 @@ _SECTIONS = ("conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", 
 _AXES = ("batch", "channels", "height", "width")
 _DEFAULT_MODES = {"Pad": "constant", "Resize": "nearest", "DepthToSpace": "DCR"}
 _ALWAYS_ALLOWED = (*windows.LOWERABLE, "Constant")  # Windows have sections of their own.
+_MULTIPLYING = ("MatMul", "Gemm")
 _NO_LIMITS = OpLimits()
+_OTHER_OPS = {True: _NO_LIMITS, False: None, "host": OpLimits(host=True), "unknown": OpLimits(unknown=True)}
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,9 @@ class Constraints:
         """None if the operator is not allowed."""
         if op in self.target.ops:
             return self.target.ops[op] or None
-        if op in _ALWAYS_ALLOWED or (self.target.other_ops and "::" not in op):
+        if op in _ALWAYS_ALLOWED:
             return _NO_LIMITS
-        return None
+        return None if "::" in op else _OTHER_OPS[self.target.other_ops]
 
     def fits(self, shape: Shape) -> bool:
         """Whether a computed tensor may have this shape."""
@@ -88,51 +92,99 @@ class Constraints:
         if limits is None:
             yield LimitViolation(key if op in self.target.ops or op != node.op else "other_ops", "none", op)
         elif limits is not _NO_LIMITS:
-            yield from (each._replace(limit=f"{key}.{each.limit}") for each in _attribute_violations(node, limits))
+            broken = (*_attribute_violations(node, limits), *unmet(node, limits.legal_if))
+            yield from (each._replace(limit=f"{key}.{each.limit}") for each in broken)
 
-    def tensor_violations(self, value: Value) -> Iterator[LimitViolation]:
+    def shape_violations(self, value: Value) -> Iterator[LimitViolation]:
+        """The limits of `tensor` on a shape, whatever breaking them leads to."""
         if value.name and value.shape is not None and not self.fits(value.shape):
             for each in self._shape_violations(value.shape, value.constant):
                 yield each._replace(observed=f"{each.observed} in {value.name} {_shown(value.shape)}")
 
+    def tensor_violations(self, value: Value) -> Iterator[LimitViolation]:
+        """Those limits on a tensor whose breach is illegal."""
+        if self.target.tensor.otherwise == "illegal":
+            yield from self.shape_violations(value)
+        if not self.target.tensor.unknown_sizes and value.name and (value.shape is None or UNKNOWN in value.shape):
+            yield LimitViolation("tensor.unknown_sizes", "none", f"some in {value.name}", symbolic=True)
+
+    def window_violations(self, layer: Layer) -> list[LimitViolation]:
+        """Those limits on a window whose breach is illegal."""
+        limits = self.op_limits(layer.op)
+        on_host = limits is not None and (limits.host or self.target.other_windows == "host")
+        return [] if on_host else self.layer_violations(layer)
+
     def node_violations(self, node: Node) -> list[LimitViolation]:
-        """The limits that a node breaks by its operator, its window, and the tensors that it makes."""
-        made = [*(value for body in node.bodies for value in body.inputs), *node.outputs]
+        """The limits that a node breaks by its operator, its window, its type, and the tensors that it makes."""
+        made = [*(value for body in self.bodies_on_npu(node) for value in body.inputs), *node.outputs]
         of_tensors = (each for value in made for each in self.tensor_violations(value))
-        return [*self.op_violations(node), *self._window_violations(node), *of_tensors]
+        return [*self.op_violations(node), *self._of_window(node), *self._of_type(node), *of_tensors]
+
+    def bodies_on_npu(self, node: Node) -> list[Graph]:
+        """The host runs the whole body of an If, Loop or Scan that it runs, and no limit of the NPU holds there."""
+        limits = self.op_limits(qualified_name(node)) if (bodies := node.bodies) else None
+        return [] if limits is not None and limits.host else bodies
 
     def violations(self, graph: Graph, opset: int) -> list[Violation]:
-        """Every broken limit. A constant is blamed on the first node that reads it."""
-        found = []
+        """Every broken limit."""
+        of_model = list(self._memory_violations(graph))
         if opset not in self.target.opset:
-            found.append(Violation(graph.name, "model", "opset", str(self.target.opset), str(opset)))
+            of_model.insert(0, LimitViolation.of("opset", self.target.opset, opset))
+        found = [Violation.at(graph.name, "model", each) for each in of_model]
         for value in graph.inputs:
-            found += [Violation.at(value.name, "input", each) for each in self.tensor_violations(value)]
-        seen: set[Value] = set()
-        for node in graph.walk():
+            found += [Violation.at(value.name, "input", each) for each in self._input_violations(value)]
+        return found + list(self._graph_violations(graph, seen=set()))
+
+    def _graph_violations(self, graph: Graph, seen: set[Value]) -> Iterator[Violation]:
+        """A constant is blamed on the first node that reads it."""
+        for node in graph.nodes:
             broken = self.node_violations(node)
             for value in node.operands:
                 if value.data is not None and value.producer is None and value not in seen:
                     seen.add(value)
                     broken += self.tensor_violations(value)
-            found += [Violation.at(node.name, node.op, each) for each in broken]
-        return found
+            yield from (Violation.at(node.name, node.op, each) for each in broken)
+            for body in self.bodies_on_npu(node):
+                yield from self._graph_violations(body, seen)
 
-    def _window_violations(self, node: Node) -> Iterator[LimitViolation]:
+    def _input_violations(self, value: Value) -> Iterator[LimitViolation]:
+        if not self.target.tensor.symbolic_inputs and (value.shape is None or UNKNOWN in value.shape):
+            yield LimitViolation("tensor.symbolic_inputs", "none", _shown(value.shape or (UNKNOWN,)), symbolic=True)
+        else:
+            yield from self.tensor_violations(value)
+
+    def _memory_violations(self, graph: Graph) -> Iterator[LimitViolation]:
+        memory = self.target.memory
+        if not (memory.total_weight_bytes or memory.total_activation_bytes or memory.total_bytes):
+            return
+        running = (node for node in graph.walk() if node.outputs[0].data is None)
+        constants = {value for node in running for value in node.operands if value.data is not None}
+        weights = sum(value.size for value in constants) * memory.element_bytes
+        activations = max(peak_memory(graph, self.target).values(), default=0)
+        totals = {"weight_bytes": weights, "activation_bytes": activations, "bytes": weights + activations}
+        for name, total in totals.items():
+            if (most := getattr(memory, f"total_{name}")) and total > most:
+                yield LimitViolation(f"memory.total_{name}", f"at most {most:,}", f"{total:,}")
+
+    def _of_window(self, node: Node) -> Iterator[LimitViolation]:
         if not windows.is_window(node) or self.op_limits(node.op) is None:
             return
         if (layer := windows.describe(node)) is None:
             yield LimitViolation("conv", "a kernel of known size", "weights of unknown shape")
             return
         if node.op != "LpPool":
-            yield from self.layer_violations(layer)
+            yield from self.window_violations(layer)
         if windows.auto_pad(node) != "NOTSET":
             yield LimitViolation("auto_pad", "explicit pads", windows.auto_pad(node))
-        if (allowed := self.target.dtypes) is not None and isinstance(layer, Conv):
-            x = node.operands[0]
-            quant = quant_params(x.producer) if x.producer and x.producer.op == "DequantizeLinear" else x.quant
-            if (dtype := quant.dtype if quant else x.dtype) is not None and dtype.name not in allowed:
-                yield LimitViolation("dtypes", ", ".join(allowed), dtype.name)
+
+    def _of_type(self, node: Node) -> Iterator[LimitViolation]:
+        allowed = self.target.dtypes
+        if allowed is None or not (windows.weight_of(node) or qualified_name(node) in _MULTIPLYING):
+            return
+        x = node.operands[0]
+        quant = quant_params(x.producer) if x.producer and x.producer.op == "DequantizeLinear" else x.quant
+        if (dtype := quant.dtype if quant else x.dtype) is not None and dtype.name not in allowed:
+            yield LimitViolation("dtypes", ", ".join(allowed), dtype.name)
 
     def _section(self, layer: Layer) -> str:
         rank = len(layer.axes)

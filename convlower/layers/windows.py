@@ -10,7 +10,7 @@ import numpy as np
 
 from convlower.errors import NeedsSizes
 from convlower.geometry import Axis, TransposedAxis
-from convlower.graph.ir import UNKNOWN, Node, Shape, Value
+from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value
 from convlower.layers.descriptions import Conv, Layer, Pool, PoolKind
 from convlower.layers.filters import Filters
 from convlower.layers.quantization import stored_form
@@ -99,6 +99,25 @@ def attributes(layer: Layer) -> dict[str, Any]:
     if extra := tuple(axis.output_padding for axis in axes if isinstance(axis, TransposedAxis)):
         attrs["output_padding"] = extra
     return attrs | {"group": layer.groups}
+
+
+def blank_weights(conv: Conv, dtype: DType | None) -> Value:
+    """Constant weights of the right shape, all ones, which take no memory."""
+    channels = (conv.in_channels, conv.group_out) if conv.transposed else (conv.out_channels, conv.group_in)
+    shape = (*channels, *conv.kernel)
+    return Value("weights", dtype, shape, _ones(shape))
+
+
+@lru_cache(maxsize=1024)
+def _ones(shape: Shape) -> Array:
+    return np.broadcast_to(np.int8(1), shape)
+
+
+def example_node(layer: Layer) -> Node:
+    """A node that computes the layer, on tensors of no particular type."""
+    weights = [blank_weights(layer, None)] if isinstance(layer, Conv) else []
+    x, y = Value("x", None, layer.in_shape), Value("y", None, layer.out_shape)
+    return Node(layer.op, [x, *weights], [y], attributes(layer))
 
 
 def explicit_attributes(node: Node, layer: Layer) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, log2
 
@@ -23,6 +23,8 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 @dataclass(frozen=True)
 class Annotation:
     objection: Decline | None  # Why the target refuses the node as it is.
+    off_npu: bool  # Whether, as it is, it runs on the host or nobody knows where.
+    in_host_body: bool  # Whether it is in an If, Loop or Scan that the host runs. Then it is left alone.
     readers: Sequence[Node | None]  # Of its first result.
     elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
     epilogue: Epilogue | None  # The activations and the quantization that follow, if nothing else reads between them.
@@ -36,13 +38,15 @@ Annotations = Mapping[Node, Annotation]
 def annotate(graph: Graph, device: Device) -> Annotations:
     """For every node, those of If, Loop and Scan bodies included."""
     ranges, annotations = Ranges(graph, device), {}
-    for each in (graph, *(body for node in graph.walk() for body in node.bodies)):
+    for each, in_host_body in _graphs(graph, device, on_host=False):
         readers = each.readers()
         elementwise_after = _elementwise_after(each, readers)
         for node in each.nodes:
             epilogue, activations = _epilogue(node, readers)
             annotations[node] = Annotation(
-                objection=_objection(node, device),
+                objection=None if in_host_body else _objection(node, device),
+                off_npu=device.off_npu(node) is not None,
+                in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],
                 epilogue=epilogue,
@@ -52,12 +56,20 @@ def annotate(graph: Graph, device: Device) -> Annotations:
     return annotations
 
 
+def _graphs(graph: Graph, device: Device, on_host: bool) -> Iterator[tuple[Graph, bool]]:
+    """The graph and all bodies within it, each with whether the host runs it whole."""
+    yield graph, on_host
+    for node in graph.nodes:
+        for body in node.bodies:
+            yield from _graphs(body, device, on_host or not device.bodies_on_npu(node))
+
+
 def _objection(node: Node, device: Device) -> Decline | None:
     if objection := device.objection(node):
-        return Decline(objection)
-    if layer := windows.describe(node):
-        return None if device.takes(layer) else Decline(f"the target does not take this {node.op}")
+        return objection
     broken = [each for value in (*node.operands, *node.outputs) for each in device.tensor_violations(value)]
+    if layer := windows.describe(node):
+        broken += device.window_violations(layer)
     if not broken:
         return None
     if all(each.symbolic for each in broken):

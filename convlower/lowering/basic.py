@@ -60,6 +60,13 @@ def by_pass(rule: OperatorPass, gives_an_output: bool) -> Plan:
     return Plan(rule.label, build)
 
 
+def by_pass_on_whole_tensors(rule: OperatorPass) -> Plan:
+    def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
+        return rule.lower(b, node, [b.contiguous(x) if isinstance(x, Joined) else x for x in xs])
+
+    return Plan(f"joined, then {rule.label}", build)
+
+
 def rounding(quant: QuantParams, rewritten_before: Collection[str]) -> Plan:
     """A QuantizeLinear and DequantizeLinear pair. It goes before the moves that were made for these source nodes."""
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from convlower.build import Builder, Constants, Tensor, View
 from convlower.device import Device
-from convlower.device.cost import Cost, node_cost
+from convlower.device.cost import Cost
 from convlower.graph.ir import Graph, Node, Value
 from convlower.layers import Layer
 from convlower.lowering import basic
@@ -34,7 +34,7 @@ def built_cost(choice: Choice, layer: Layer, x: Tensor, device: Device) -> Cost:
     """The cost of one layer's nodes with their own weights in them."""
     emission = _Emission(device)
     emission.run(choice, layer, [x], origin="")
-    costs = (node_cost(node, device.target) for node in emission.nodes if not node.outputs[0].constant)
+    costs = (device.cost(node) for node in emission.nodes if not node.outputs[0].constant)
     return reduce(Cost.plus, costs, Cost())
 
 
@@ -69,10 +69,15 @@ class _Emission:
             kept.attrs |= {name: self.graph(body) for name, body in step.bodies.items()}
         for value, result in zip(node.outputs, results, strict=False):
             self.tensors[value] = result
-            if _is_worth_comparing(step, value, result):
+            stands_in = step.treatment is Treatment.KEPT and any(map(self._is_unnamed_rewrite, step.reads))
+            if stands_in or _is_worth_comparing(step, value, result):
                 self.comparable[value] = result
                 if isinstance(result, View) and result.materialised and _is_made_for(node, result):
                     result.value.name = value.name
+
+    def _is_unnamed_rewrite(self, value: Value) -> bool:
+        """One that the user's file lacks, such as the sum inside a FusedConv, is compared at its reader."""
+        return value.counterpart is None and value in self.comparable
 
     def _output(self, value: Value, choice: Choice) -> Value:
         origin = value.producer.name if value.producer else value.name

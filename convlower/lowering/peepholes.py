@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from convlower.device import Device
-from convlower.device.cost import node_cost
+from convlower.device.cost import ranking
 from convlower.geometry import consecutive
 from convlower.graph.ir import Node, Value, is_static
 from convlower.graph.ops import RESHAPES, Trait, has, is_standard
@@ -31,10 +31,10 @@ def shortcut(node: Node, device: Device) -> None:
     if first is None or not (node.rule or first.rule):
         return
     attrs = {"shape": node.outputs[0].shape} if node.op == "Reshape" else {"perm": _composed(first, node)}
-    before = node.inputs, node.attrs, node_cost(node, device.target).cycles
+    before = node.inputs, node.attrs, device.cost(node)
     node.inputs, node.attrs = first.inputs[:1], attrs
     # The first may have other readers, and stay. So the one that is left must be no dearer than the second was.
-    if device.objection(node) or node_cost(node, device.target).cycles > before[2]:
+    if device.objection(node) or ranking(device.cost(node), device.target) > ranking(before[2], device.target):
         node.inputs, node.attrs, _ = before
 
 

@@ -11,9 +11,10 @@ from typing import Protocol
 from convlower.build import Builder, Constants, Joined, Tensor
 from convlower.build.layouts import physical_shapes, settle
 from convlower.device import Device
-from convlower.device.cost import Cost, least_cost, node_cost, ranking
+from convlower.device.cost import Cost, least_cost, ranking
 from convlower.errors import Decline, TooManyNodes
 from convlower.graph.ir import Node
+from convlower.graph.ops import Trait, has
 from convlower.layers import Layer
 from convlower.lowering.plans import Choice, Subject, carry_out
 from convlower.profile import Target
@@ -35,11 +36,16 @@ class Objective:
     fewest_nodes: bool = False  # Nodes come before work, for a model that would otherwise pass the budget.
 
     def score(self, cost: Cost, inexact_sums: int) -> Score:
-        """The lowest wins. An exact plan wins at any price."""
-        return inexact_sums, cost.nodes if self.fewest_nodes else 0, *ranking(cost, self.target)
+        """The lowest wins. An exact plan wins at any price, and then one with less on the host."""
+        return inexact_sums, cost.host_ops, cost.nodes if self.fewest_nodes else 0, *ranking(cost, self.target)
 
     def score_of(self, choice: Choice) -> Score:
         return self.score(choice.full_cost, choice.inexact_sums)
+
+    def is_worth_it(self, rewrite: Choice, kept: Choice) -> bool:
+        """For a node that is legal on the host: to move it off is worth its price, but not any price."""
+        ours, theirs = self.score_of(rewrite), self.score_of(kept)
+        return ours < theirs and ours[2:] < theirs[2:]
 
     def out_of_reach(self, nodes: int) -> bool:
         return nodes > self.max_nodes + _BUDGET_SLACK
@@ -96,6 +102,7 @@ class Pricing:
         self._parts: list[Choice] = []
         self._cost = self._weight_copies = Cost()
         self._inexact_sums, self._calibrated = 0, False
+        self._rewritten_op, self._copies_on_host = "", 0
 
     def price(
         self,
@@ -105,7 +112,7 @@ class Pricing:
         then: Callable[[Pricing, Sequence[Tensor]], Cost] = lambda pricing, results: Cost(),
     ) -> Choice:
         """Raises Decline if the plan does. `then` says what its results will cost their readers."""
-        self.rule = plan.label
+        self.rule, self._rewritten_op = plan.label, subject.op
         self._planner.effort.step()
         results = carry_out(self._builder, plan, subject, operands)
         costliest = max(self._parts, key=self._objective.score_of, default=None)
@@ -131,8 +138,14 @@ class Pricing:
         return self._cost
 
     def record(self, node: Node) -> None:
-        if not node.outputs[0].constant:
-            self._charge(node_cost(node, self._objective.target))
+        if node.outputs[0].constant:
+            return
+        cost = self._planner.device.cost(node)
+        self._charge(cost)
+        if cost.host_ops and node.op == self._rewritten_op and not has(node, Trait.SELECTS):
+            self._copies_on_host += 1
+            if self._copies_on_host > 1:
+                raise Decline(f"its rewrite would put several {node.op} on the host in place of one")
 
     def run(self, layer: Layer, x: Tensor) -> Tensor:
         if self._bound is not None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from convlower.build import Tensor
+from convlower.build import Joined, Tensor
 from convlower.device.cost import Cost
 from convlower.errors import Decline, NeedsSizes, TooManyNodes
 from convlower.graph.ir import Node, Value, conforms, is_static
@@ -40,6 +40,9 @@ class StepChooser:
         """The best step whose plan has none of these labels. Raises CannotMaterialise if there is none."""
         annotation = self._annotations[node]
         self._search.effort.restart()
+        stays_on_host = annotation.off_npu and annotation.objection is None and not self._device.settings.optimize
+        if annotation.in_host_body or stays_on_host:
+            return self._kept(node)
         try:
             if annotation.layer is not None:
                 return self._for_window(node, annotation, avoiding)
@@ -72,6 +75,10 @@ class StepChooser:
         best, *_ = considered = self._layer_choices(layer, x, annotation, avoiding)
         if best.plan is AS_IT_IS and annotation.objection is None:
             return replace(self._kept(node), considered=considered)
+        if annotation.off_npu and annotation.objection is None:
+            kept = self._kept_if_possible(node)
+            if kept and not self._objective.is_worth_it(best, kept.choice):
+                return replace(kept, considered=[kept.choice, best])
         self._require_data(best)
         rounded_next = annotation.epilogue is not None
         return Step(node, Treatment.LAYER, best, layer, node.operands[:1], considered, rounded_next=rounded_next)
@@ -90,7 +97,7 @@ class StepChooser:
         if self._device.array is None or not self._device.array.zero_skip:
             return choices
         # The search prices weights as dense. Where zeros are free, the finalists and the source meet with their own.
-        if annotation.objection is None and all(each.plan is not AS_IT_IS for each in choices):
+        if self._device.takes(layer) and all(each.plan is not AS_IT_IS for each in choices):
             choices.append(Pricing(self._search).price(AS_IT_IS, layer.without_weights(), [x]))
         choices = [replace(each, cost=built_cost(each, layer, x, self._device)) for each in choices]
         return sorted(choices, key=self._objective.score_of)[:2]
@@ -140,20 +147,26 @@ class StepChooser:
     # Other operators
 
     def _for_operator(self, node: Node, annotation: Annotation, avoiding: Collection[str]) -> Step:
-        """Passes are asked where the target refuses the node, or where keeping it would materialise an operand."""
+        """Passes are asked if the node is illegal or on the host, or if keeping it would materialise an operand."""
         xs = [self._tensors[value] for value in node.operands]
         legal = annotation.objection is None
-        if node.outputs[0].constant or (legal and all(x.materialised for x in xs)):
+        if node.outputs[0].constant or (legal and not annotation.off_npu and all(x.materialised for x in xs)):
             return self._kept(node)
         passes = [each for each in self._passes if qualified_name(node) in each.ops and each.label not in avoiding]
-        choices, declines = self._operator_choices(node, xs, passes, compete=legal or len(passes) > 1)
+        choices, declines = self._operator_choices(
+            node, xs, passes, compete=legal or len(passes) > 1 or self._device.is_conditional
+        )
         if legal and not choices:
             return self._kept(node)
         if not choices:
             no_rewrite = Decline(f"there is no rewrite for {qualified_name(node)}")
             symbolic = [annotation.objection] if isinstance(annotation.objection, NeedsSizes) else []
-            raise most_telling([*reversed(declines), *symbolic, no_rewrite])
+            # A pass that only fails to make the same operator again has nothing to add to the violation.
+            telling = [each for each in declines if str(each) != str(annotation.objection)]
+            raise most_telling([*reversed(telling), *symbolic, no_rewrite])
         if legal and (kept := self._kept_if_possible(node)):
+            if annotation.off_npu:
+                choices = [each for each in choices if self._objective.is_worth_it(each, kept.choice)]
             choices.append(kept.choice)
         best, *_ = considered = sorted(choices, key=self._objective.score_of)[:2]
         if best.plan is basic.KEEP:
@@ -165,24 +178,29 @@ class StepChooser:
     def _operator_choices(
         self, node: Node, xs: Sequence[Tensor], passes: Sequence[OperatorPass], compete: bool
     ) -> tuple[list[Choice], list[Decline]]:
-        annotation = self._annotations[node]
         choices: list[Choice] = []
         declines: list[Decline] = []
         for rule in sorted(passes, key=lambda each: each.last_resort):
             if rule.last_resort and choices:
                 break
-            plan = basic.by_pass(rule, gives_an_output=None in annotation.readers)
-            pricing = Pricing(self._search, node.name, elementwise_after=annotation.elementwise_after)
-            try:
-                _require_known(node, sizes=not rule.any_size)
-                choice = pricing.price(plan, node, xs, *([_moves_left] if compete else []))
-            except Decline as decline:
-                declines.append(decline)
-            else:
+            for plan in self._plans_of(rule, node, xs):
+                pricing = Pricing(self._search, node.name, elementwise_after=self._annotations[node].elementwise_after)
+                try:
+                    _require_known(node, sizes=not rule.any_size)
+                    choice = pricing.price(plan, node, xs, *([_moves_left] if compete else []))
+                except Decline as decline:
+                    declines.append(decline)
+                    continue
                 for value, result in zip(node.outputs, choice.results, strict=False):
                     assert result.dynamic or conforms(result.shape, value.shape), f"{rule.label} misshapes {node.name}"
                 choices.append(choice)
         return choices, declines
+
+    def _plans_of(self, rule: OperatorPass, node: Node, xs: Sequence[Tensor]) -> Iterator[Plan]:
+        """On a tensor in parts, an operator becomes one for each part. On the host it is better to join them first."""
+        yield basic.by_pass(rule, gives_an_output=None in self._annotations[node].readers)
+        if any(isinstance(x, Joined) for x in xs) and not self._device.always_runs(qualified_name(node)):
+            yield basic.by_pass_on_whole_tensors(rule)
 
     def _kept_if_possible(self, node: Node) -> Step | None:
         try:

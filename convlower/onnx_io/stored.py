@@ -20,6 +20,7 @@ from convlower.support.files import StrPath, replacing, staged
 
 ModelLike = onnx.ModelProto | StrPath
 
+_ASSUMED_OPSET = 11
 INLINE_ELEMENTS = 256
 PROTOBUF_LIMIT = 2**31 - 2**20
 _HELD_BESIDE = "#weights"  # The onnx checker takes a location that starts with '#' to be in memory.
@@ -127,12 +128,19 @@ def copy_fields(source: Any, into: Any, skip: tuple[str, ...]) -> None:
 
 def _take_apart(model: onnx.ModelProto, path: Path | None, label: str) -> StoredModel:
     stored, files = StoredModel(onnx.ModelProto()), [path.resolve()] if path else []
-    if not model.graph.output or not (opset := StoredModel(model).opset):
+    opset = StoredModel(model).opset
+    # A model made wholly of other domains' operators, as classical ML models are, need not import ONNX's own.
+    nodes = (node for graph in nested_graphs(model.graph) for node in graph.node)
+    if needs_no_opset := not opset and model.opset_import and all(n.domain not in ("", "ai.onnx") for n in nodes):
+        opset = _ASSUMED_OPSET
+    if not model.graph.output or not opset:
         raise ModelError(f"{label} has no {'opset' if model.graph.output else 'graph outputs'}: is it cut short?")
     limits.refuse_over(limits.MAX_NODES, len(model.graph.node), label, "nodes")
     validation.check_text(model)
     validation.check_model(model, opset)
     copy_fields(model, stored.skeleton, skip=("graph",))
+    if needs_no_opset:
+        stored.skeleton.opset_import.add(domain="", version=opset)
     copy_fields(model.graph, stored.skeleton.graph, skip=("initializer",))
 
     def read(tensor: TensorProto) -> Array:

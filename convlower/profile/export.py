@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
+from convlower.profile.conditions import Values
 from convlower.profile.loader import FORMAT
 from convlower.profile.schema import MODES, OPERATORS_WITH_KEY, OpLimits, Target, WindowRule
 from convlower.profile.values import WrittenLimit
@@ -50,7 +51,7 @@ class _AsWritten(GenerateJsonSchema):
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a profile file. The loader checks more, such as operator names and `min` against `max`."""
     # Older pydantic loses the definition of a model that only a validator's input type names.
-    models: list[type[BaseModel]] = [Target, WindowRule, OpLimits, WrittenLimit]
+    models: list[type[BaseModel]] = [Target, WindowRule, OpLimits, Values, WrittenLimit]
     _, generated = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
     sections = generated["$defs"]
     keys = sections.pop("Target")["properties"]
@@ -75,7 +76,13 @@ def _operator_rules() -> dict[str, Any]:
         keys: dict[str, Any] = {key: False for key, operators in OPERATORS_WITH_KEY.items() if op not in operators}
         if op in MODES:
             keys["modes"] = {"items": {"enum": list(MODES[op])}}
-        return {"anyOf": [{"$ref": "#/$defs/OpLimits", "properties": keys}, {"type": "boolean"}]}
+        return {
+            "anyOf": [
+                {"$ref": "#/$defs/OpLimits", "properties": keys},
+                {"type": "boolean"},
+                {"enum": ["host", "unknown"]},
+            ]
+        }
 
     special = sorted({op for operators in OPERATORS_WITH_KEY.values() for op in operators})
     return {"properties": {op: rule(op) for op in special}, "additionalProperties": rule(None)}

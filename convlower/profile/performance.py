@@ -16,6 +16,12 @@ class Memory(Section):
     """The input buffer. One round of a Conv must fit: `min(H * span_w, W * span_h) * in_channels * element_bytes`."""
     weight_bytes: ByteSize | None = None
     """The weight buffer. One filter must fit: `kernel_h * kernel_w * group_in_channels * element_bytes`."""
+    total_weight_bytes: ByteSize | None = None
+    """The most that all of a model's constants may take, at `element_bytes` each."""
+    total_activation_bytes: ByteSize | None = None
+    """The most that the activations which are live at one moment may take."""
+    total_bytes: ByteSize | None = None
+    """The most that those two may take together, where they share one memory."""
     element_bytes: Count = 1
     """The bytes that one activation or weight takes on the device."""
     bytes_per_cycle: Rate | None = None
@@ -51,6 +57,10 @@ class Overheads(Section):
     It is in cycles, or in multiplications if there is no `array`. It sways choices, and is in no reported figure.
     Default: 1000 cycles, or 64000 multiplications.
     """
+    host_penalty: Cycles | None = None
+    """The work that is worth doing to keep an operator off the host: the cost of handing over and back. It is in the
+    unit of `node_penalty`, and sways choices only. Default: the price of 100 nodes.
+    """
     single_sums: Switch = False
     """Keep each layer's sum inside one Conv where that is legal, as for a quantized model.
 
@@ -63,6 +73,6 @@ class Overheads(Section):
     weight_copy_cycles_per_byte: Price = 0
     """Charged for each Conv's weights, where the vendor's compiler stores a copy for every node that shares them."""
     host_cycles_per_byte: Price = 1
-    """What an operator marked `host` costs for each byte that it reads or writes."""
+    """What an operator on the host costs for each byte that it reads or writes. There a product takes a cycle."""
     reshape_moves_data: Switch = False
     """Whether a Reshape that changes the batch or the channels costs its traffic, as where channels are packed."""

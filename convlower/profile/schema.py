@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
+from convlower.profile.conditions import OF_THE_NODE, Alternatives, Quantity
 from convlower.profile.limit import ANY, Limit
 from convlower.profile.performance import MacArray, Memory, Overheads
 from convlower.profile.values import (
@@ -48,12 +49,31 @@ MODES = {
     "DepthToSpace": ("DCR", "CRD"),
 }
 OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat", "Pad"), "modes": tuple(MODES)}
+_OPERANDS_AS_ATTRIBUTES = {
+    "Resize": ("roi", "scales", "sizes"),
+    "Slice": ("steps",),
+    "Tile": ("repeats",),
+    "Expand": ("shape",),
+}
 DEFAULT_NODE_CYCLES = 1000
 """The price of a node in a profile that gives none."""
-_MULTIPLICATIONS_PER_CYCLE = 64
+MULTIPLICATIONS_PER_CYCLE = 64
 """A profile with no `array` counts multiplications, and its nodes are priced as on an 8x8 array."""
+_NODES_PER_HOST_OPERATOR = 100
 BUILT_IN = "built-in"
 """The validation context of a profile whose operators the tests have checked, so that loading it needs no ONNX."""
+
+
+def _switch_or(*words: str) -> BeforeValidator:
+    def check(written: object) -> object:
+        if (switch := as_switch(written)) is None and written not in words:
+            raise ValueError(f"{show(written)} is not known{suggest(written, ['true', 'false', *words])}")
+        return written if switch is None else switch
+
+    return BeforeValidator(check)
+
+
+Fallback = Literal["illegal", "host"]
 
 
 class Product(Section):
@@ -160,6 +180,12 @@ class TensorLimits(Section):
     """Axis 2 of every rank-4 tensor that is not constant."""
     width: PositiveLimit = ANY
     """Axis 3 of every rank-4 tensor that is not constant."""
+    otherwise: Annotated[Fallback, one_of(Fallback)] = "illegal"
+    """What becomes of an operator whose tensors break these limits."""
+    symbolic_inputs: Switch = True
+    """Whether the model's inputs may have symbolic sizes."""
+    unknown_sizes: Annotated[bool | Literal["host"], _switch_or("host")] = True
+    """Whether an operator may read or make a tensor whose sizes are symbolic or depend on the data."""
 
 
 class OpLimits(Section):
@@ -174,7 +200,13 @@ class OpLimits(Section):
     modes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """Pad, Resize and DepthToSpace only: the allowed values of the `mode` attribute, as ONNX spells them."""
     host: Switch = False
-    """The operator is legal, but runs on the host processor at `cost.host_cycles_per_byte`."""
+    """The operator is legal, but runs on the host. The word `host`, in place of the limits, says the same."""
+    unknown: Switch = False
+    """Where the operator runs is not known. It counts as legal, and is reported apart. Short form: `unknown`."""
+    legal_if: Alternatives = ()
+    """[Conditions](#conditions) without which the vendor's tools refuse the operator."""
+    npu_if: Alternatives = ()
+    """[Conditions](#conditions) without which it runs on the host."""
 
     @field_validator("axis")
     @classmethod
@@ -191,12 +223,17 @@ class OpLimits(Section):
 def _as_op_limits(written: object) -> OpLimits | Literal[False]:
     if (supported := as_switch(written)) is not None:
         return OpLimits() if supported else False
+    if written in ("host", "unknown"):
+        return OpLimits(host=written == "host", unknown=written == "unknown")
     if isinstance(written, dict | OpLimits):
         return OpLimits.model_validate(written)
-    raise ValueError(f"expected true, false or a mapping of limits, not {show(written)}")
+    raise ValueError(f"expected true, false, host, unknown or a mapping of limits, not {show(written)}")
 
 
-OpSupport = Annotated[OpLimits | Literal[False], BeforeValidator(_as_op_limits, json_schema_input_type=OpLimits | bool)]
+_WrittenOpSupport = OpLimits | bool | Literal["host", "unknown"]
+OpSupport = Annotated[
+    OpLimits | Literal[False], BeforeValidator(_as_op_limits, json_schema_input_type=_WrittenOpSupport)
+]
 
 
 def _check_onnx_name(op: str) -> None:
@@ -206,6 +243,22 @@ def _check_onnx_name(op: str) -> None:
         known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
         advice = suggest(op, known) or "; write one of another domain as com.microsoft::FusedConv"
         raise BadEntry(f"ONNX has no such operator{advice}", op)
+
+
+def _check_attribute_names(op: str, limits: OpLimits) -> None:
+    """A misspelt attribute would be one that no node has, and its condition would always hold."""
+    import onnx.defs
+
+    versions = (each for each in onnx.defs.get_all_schemas_with_history() if each.name == op and not each.domain)
+    known = {*OF_THE_NODE, *_OPERANDS_AS_ATTRIBUTES.get(op, ())}
+    if limits.legal_if or limits.npu_if:
+        known.update(name for each in versions for name in each.attributes)
+    for key in ("legal_if", "npu_if"):
+        for text, values in (pair for conditions in getattr(limits, key) for pair in conditions.items()):
+            for quantity in map(Quantity.parse, filter(None, (text, values.same_as))):
+                if quantity.side is None and quantity.name not in known:
+                    advice = suggest(quantity.name, sorted(known))
+                    raise BadEntry(f"{op} has no attribute {show(quantity.name)}{advice}", op, key, text)
 
 
 def _check_qualified_name(op: str) -> None:
@@ -221,6 +274,7 @@ def _check_operator(op: str, limits: OpLimits) -> None:
         _check_qualified_name(op)
     else:
         _check_onnx_name(op)
+        _check_attribute_names(op, limits)
     for key, operators in OPERATORS_WITH_KEY.items():
         if op not in operators and getattr(limits, key) not in (ANY, None):
             raise BadEntry(f"this key applies only to {', '.join(operators)}", op, key)
@@ -264,9 +318,9 @@ class Target(Section):
     opset: PositiveLimit = ANY
     """The ONNX opsets that the vendor's tools read. The source's is kept where it is allowed."""
     dtypes: Annotated[tuple[Annotated[ElementType, one_of(ElementType)], ...], Field(min_length=1)] | None = None
-    """The types that the device computes in. A Conv on another type is a violation; in a QDQ model, its type is the
-    integer type of its activations. Leave this out if the vendor's tools quantize float models, or every float model
-    will be refused.
+    """The types that the device computes in. A Conv, MatMul or Gemm on another type is a violation; in a QDQ model,
+    its type is the integer type of its activations. Leave this out if the vendor's tools quantize float models, or
+    every float model will be refused.
     """
     float_type: Annotated[FloatType, one_of(FloatType)] = "float32"
     """The type in which the device computes a float32 model. With `float16`, rewrites keep the sums that they add
@@ -290,12 +344,16 @@ class Target(Section):
     """2-D MaxPool and AveragePool. Left out: any."""
     average_pool: WindowRules | None = None
     """Takes the place of `pool` for AveragePool."""
+    other_windows: Annotated[Fallback, one_of(Fallback)] = "illegal"
+    """What becomes of a convolution or pool that meets none of the rules above."""
     ops: dict[str, OpSupport] = Field(default_factory=dict)
-    """Other operators, by their ONNX names: `true`, `false`, or limits. An operator of another domain is written
-    `com.microsoft::FusedConv`, and is illegal unless it is named here.
+    """Other operators, by their ONNX names: `true`, `false`, `host`, `unknown`, or limits. An operator of another
+    domain is written `com.microsoft::FusedConv`, and is illegal unless it is named here.
     """
-    other_ops: Switch = True
-    """Whether ONNX's operators that the profile does not name are allowed."""
+    other_ops: Annotated[bool | Literal["host", "unknown"], _switch_or("host", "unknown")] = True
+    """What holds for those of ONNX's operators that the profile does not name: they run on the NPU, are illegal, run on
+    the host, or are not known.
+    """
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""
     array: MacArray | None = None
@@ -318,7 +376,15 @@ class Target(Section):
         """The work that is worth doing to save a node: in cycles, or in multiplications if there is no `array`."""
         if self.cost.node_penalty is not None:
             return self.cost.node_penalty
-        return DEFAULT_NODE_CYCLES if self.array else DEFAULT_NODE_CYCLES * _MULTIPLICATIONS_PER_CYCLE
+        return DEFAULT_NODE_CYCLES if self.array else DEFAULT_NODE_CYCLES * MULTIPLICATIONS_PER_CYCLE
+
+    @property
+    def host_price(self) -> int:
+        """The work that is worth doing to keep one operator off the host, in the same unit."""
+        if self.cost.host_penalty is not None:
+            return self.cost.host_penalty
+        default_node_price = DEFAULT_NODE_CYCLES * (1 if self.array else MULTIPLICATIONS_PER_CYCLE)
+        return _NODES_PER_HOST_OPERATOR * max(self.node_price, default_node_price)
 
     @property
     def file_name(self) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convlower.device.cost import Cost, node_cost, peak_memory
+from convlower.device.cost import Cost, peak_memory
 from convlower.device.legality import Violation
+from convlower.device.placement import Placer
 from convlower.graph.ir import Graph, Value
 from convlower.layers import windows
 from convlower.lowering.plans import Choice, Step, Treatment
@@ -37,9 +38,9 @@ class Ledger:
         self.by_origin: defaultdict[str, _Tally] = defaultdict(_Tally)
         self.ops = {node.name: node.op for node in graph.walk() if not node.outputs[0].constant}
         self.uncounted = sum(not node.outputs[0].size for node in graph.walk() if windows.weight_of(node))
-        peaks = peak_memory(graph, target)
+        peaks, placer = peak_memory(graph, target), Placer(target)
         for node in graph.walk():
-            cost, weights = node_cost(node, target), stored_weights(node)
+            cost, weights = placer.cost(node), stored_weights(node)
             stored = (
                 each
                 for value in node.operands

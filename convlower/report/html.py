@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from convlower import __version__
+from convlower.device.placement import Placement
 from convlower.report import wording
 from convlower.report.model import LayerReport, Report
 from convlower.support.text import printable
@@ -49,6 +50,7 @@ def render_html(report: Report, title: str) -> str:
         version=__version__,
         cost=cost,
         reshaped=[change for change in report.io if change.shape != change.source_shape],
+        off_npu=wording.off_npu(Placement(report.host, report.unknown_place)),
         charts=[chart for chart in charts if chart.bars],
         chart_height=_CHART_HEIGHT,
         say=wording,

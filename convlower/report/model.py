@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from convlower.device.legality import Violation
+from convlower.device.placement import HostOperator
 from convlower.verification import Difference, Verification
 
 REPORT_VERSION = 1
@@ -95,6 +96,9 @@ class Report:
     verification: Verification | None = None
     lossy_pruning: LossyPruning | None = None
     uncounted_layers: int = 0  # Convolutions of symbolic size, which the figures leave out.
+    host: Sequence[HostOperator] = field(default_factory=list)  # The operators that run on the host.
+    unknown_place: Sequence[HostOperator] = field(default_factory=list)  # The profile does not say where these run.
+    frozen_inputs: Sequence[str] = field(default_factory=list)  # Inputs whose default values became constants.
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from convlower.device.legality import Violation
+from convlower.device.placement import HostOperator, Placement
 from convlower.report.model import Alternative, Figures, IoChange, LayerReport, LossyPruning, Report
 from convlower.verification import Difference, Verification
 
@@ -57,12 +58,35 @@ def verdict(report: Report) -> tuple[str, Tone]:
     parts = [legal, "verified" if report.verification else "UNVERIFIED"]
     parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
     parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
+    if not report.violations or report.host or report.unknown_place:
+        parts.append(whereabouts(Placement(report.host, report.unknown_place)))
     return ", ".join(parts), "caution" if any(caveats(report)) else "good"
+
+
+def whereabouts(placement: Placement) -> str:
+    return ", ".join(off_npu(placement)) or "wholly on the NPU"
+
+
+def off_npu(placement: Placement) -> dict[str, Sequence[HostOperator]]:
+    """The lists that have entries, each under its title."""
+    lists = {"on the host": placement.host, "of unknown place": placement.unknown}
+    return {f"{counted(len(entries), 'operator')} {where}": entries for where, entries in lists.items() if entries}
+
+
+def grouped_by_reason(operators: Sequence[HostOperator]) -> dict[str, list[str]]:
+    """The source's nodes, under a heading for each operator and reason. The commonest come first."""
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in operators:
+        # What was found differs from node to node, and the rule that it breaks does not.
+        groups[each.op, each.reason.partition(", found ")[0]].append(each.node)
+    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
+    return {f"{len(nodes):,} {op}: {reason}": list(dict.fromkeys(nodes)) for (op, reason), nodes in ordered}
 
 
 def caveats(report: Report) -> Iterator[str]:
     """What the user of a model that was written must know, even if they asked for silence."""
     yield from (f"{each.topic}: {each.text}" for each in remarks(report) if each.tone == "caution")
+    yield from off_npu(Placement(report.host, report.unknown_place))
     if report.violations:
         yield f"not legal for {report.target}: {counted(len(report.violations), 'violation')} left"
 
@@ -90,6 +114,9 @@ def remarks(report: Report) -> Iterator[Remark]:
         left_out = counted(report.uncounted_layers, "convolution")
         yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
     yield from (Remark(change.kind, _io_change(change)) for change in report.io)
+    if frozen := report.frozen_inputs:
+        named = ", ".join([*frozen[:_LAYERS_NAMED], *["..."] * (len(frozen) > _LAYERS_NAMED)])
+        yield Remark("frozen", f"{counted(len(frozen), 'input')} with a default, used as weights or shapes: {named}")
     if report.opset != report.source_opset:
         yield Remark("opset", f"{report.source_opset} -> {report.opset}")
     if report.lossy_pruning:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
+from convlower.device.placement import Placer
 from convlower.graph.ir import Node
 from convlower.graph.ops import QDQ
 from convlower.profile import Target
@@ -19,7 +20,7 @@ _PICKING = ("Slice", "Gather")  # They read only what they write.
 
 class Meter:
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._target, self._placer = target, Placer(target)
 
     def convolution(self, node: Node, computed: Computed, error: float | None) -> SimulatedLayer:
         sweep, lanes, size = computed.sweep, computed.lanes, self._target.memory.element_bytes
@@ -27,7 +28,10 @@ class Meter:
         moved, expanded = ((inputs + others) * size for inputs in (sweep.fetched, sweep.presented))
         copies = ceil(computed.weights * size * self._target.cost.weight_copy_cycles_per_byte)
         cycles = self._duration(node, lanes.cycles, moved) + copies
-        counts = self._counts(lanes.cycles, cycles, lanes.multiplications, sweep.rounds, moved, expanded)
+        on_array = lanes.cycles
+        if self._placer.off_npu(node):
+            on_array, cycles = 0, self._duration(node, lanes.multiplications, moved)
+        counts = self._counts(on_array, cycles, lanes.multiplications, sweep.rounds, moved, expanded)
         return SimulatedLayer(
             name=node.name, op=node.op, dataflow=sweep.dataflow, round_units=sweep.round_units, error=error, **counts
         )
@@ -52,7 +56,7 @@ class Meter:
     def _duration(self, node: Node, compute_cycles: int, moved: int) -> int:
         """The array and the transfers run at once, and the node ends when both have."""
         target, transfer = self._target, 0.0
-        if (limits := target.ops.get(node.op)) and limits.host:
+        if self._placer.off_npu(node):
             transfer = moved * target.cost.host_cycles_per_byte
         elif target.memory.bytes_per_cycle:
             transfer = moved / target.memory.bytes_per_cycle

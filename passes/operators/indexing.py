@@ -10,6 +10,7 @@ import numpy as np
 from convlower.build import Builder, Joined, Tensor, View
 from convlower.build.nodes import quantize_value
 from convlower.errors import Decline
+from convlower.geometry import chunks
 from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node, Shape
 from convlower.rules import operator_pass
@@ -81,11 +82,10 @@ def grid_sample(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     batch, *sample = out_shape(node)
     if len(sample) > 3:
         raise Decline("sampling a volume has no 2-D form")
-    samples = [range(index, index + 1) for index in range(batch)]
-    pairs = zip(*(b.split(x, 0, samples) for x in xs), strict=True)
-    return b.concat(
-        [View.of(b.emit(node.op, list(map(b.value, pair)), (1, *sample), **node.attrs)) for pair in pairs], 0
-    )
+    runs, results = chunks(batch, b.device.target.tensor.batch.at_most(batch) or 1), []
+    for run, *operands in zip(runs, *(b.split(x, 0, runs) for x in xs), strict=True):
+        results.append(View.of(b.emit(node.op, list(map(b.value, operands)), (len(run), *sample), **node.attrs)))
+    return b.concat(results, 0)
 
 
 def _around(shape: Shape, axis: int) -> Shape:

@@ -16,8 +16,8 @@ from convlower.profile import builtin_names, builtin_text, json_schema
 
 def test_check_passes_a_legal_model(run):
     onnx.save(image(), "m.onnx")
-    assert run("check m.onnx -t npu").stdout == "m.onnx: legal for npu\n"
-    expected = {"version": 1, "target": "npu", "legal": True, "violations": []}
+    assert run("check m.onnx -t npu").stdout == "m.onnx: legal for npu, wholly on the NPU\n"
+    expected = {"version": 1, "target": "npu", "legal": True, "violations": [], "host": [], "unknown_place": []}
     assert json.loads(run("check m.onnx -t npu --json").stdout) == expected
 
 

@@ -22,7 +22,7 @@ def test_the_summary_gives_the_verdict_the_figures_and_each_change(run):
     onnx.save(video(batch="batch", opset=20), "m.onnx")
     result = run("compile m.onnx --target npu --report r.json")
     lines = result.stdout.splitlines()
-    assert lines[0] == "m.onnx: legal for npu, verified"
+    assert lines[0] == "m.onnx: legal for npu, verified, wholly on the NPU"
     assert len(lines) <= 16
     assert result.stderr == ""
     assert re.search(rf"nodes +2 +{report()['after']['nodes']} ", result.stdout)
@@ -73,7 +73,7 @@ def test_quiet_prints_nothing_but_warnings(run):
 
 
 def test_no_verify_is_said_in_the_first_line(run):
-    assert run("compile m.onnx -t npu --no-verify").stdout.startswith("m.onnx: legal for npu, UNVERIFIED\n")
+    assert run("compile m.onnx -t npu --no-verify").stdout.startswith("m.onnx: legal for npu, UNVERIFIED, ")
 
 
 def test_allow_violations_lists_what_remains(run):
@@ -168,7 +168,7 @@ def test_calibrated_layers_are_marked_with_their_error(run):
     np.savez("data.npz", x=noise(1, 8, 32, 32))
     Path("narrow.yaml").write_text("conv: {in_channels: {max: 4}}")
     shown = run("compile q.onnx -t narrow.yaml --inputs data.npz -v").stdout
-    assert shown.splitlines()[0].endswith("not exact")
+    assert shown.splitlines()[0].endswith("not exact, wholly on the NPU")
     assert re.search(r"calibrated +conv rounds partial sums: .*error \d", shown)
     assert re.search(r"^  conv .* calibrated, ", shown, re.MULTILINE)
 
@@ -176,6 +176,6 @@ def test_calibrated_layers_are_marked_with_their_error(run):
 @pytest.mark.parametrize("option", ["--sparsity 0.5", "--sparsity 2:4", "--prune-below 0.5"])
 def test_lossy_pruning_is_told_apart(run, option):
     shown = run(f"compile m.onnx -t npu {option}").stdout
-    assert shown.splitlines()[0].endswith("after lossy pruning")
+    assert shown.splitlines()[0].endswith("after lossy pruning, wholly on the NPU")
     assert "test its accuracy again" in shown
     assert "compares with the pruned source" in shown

@@ -15,7 +15,8 @@ from support.targets import FLAT, NPU, TINY, random_target, target
 
 import convlower
 from convlower.device import Device, Settings
-from convlower.device.cost import Cost, node_cost
+from convlower.device.cost import Cost
+from convlower.device.placement import Placer
 from convlower.errors import Decline
 from convlower.lowering import Chooser, Objective, annotate, clean_up, emit
 from convlower.onnx_io.reading import read_graph
@@ -34,7 +35,7 @@ def chooser_for(model, profile):
 
 
 def cost_of(graph, profile):
-    costs = (node_cost(node, profile) for node in graph.walk() if not node.outputs[0].constant)
+    costs = (Placer(profile).cost(node) for node in graph.walk() if not node.outputs[0].constant)
     return reduce(Cost.plus, costs, Cost())
 
 

@@ -234,3 +234,10 @@ def test_a_symbolic_size_is_not_judged(taps, stride):
     assert read_graph(load_model(model)).outputs[0].shape == (1, 1, -1)
     model.graph.node[0].op_type = "Conv"
     assert read_graph(load_model(model)).outputs[0].shape == (1, 1, -1)
+
+
+def test_a_model_of_other_domains_alone_needs_no_opset_of_onnx():
+    net = Net()
+    model = net.model(net.Binarizer(net.input(1, 4), domain="ai.onnx.ml"), infer=False)
+    model.opset_import[0].CopyFrom(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    assert [each.limit for each in convlower.check(model, NPU)] == ["ops.ai.onnx.ml::Binarizer"]

@@ -9,7 +9,6 @@ sdk_version: 2.10
 sources: [a datasheet]
 opset: {min: 11, max: 19}
 dtypes: [int8, uint8, int16, uint16, float16, bfloat16, float32, float64]
-float_type: float16
 tensor: {rank: {max: 4}, batch: [1], channels: {max: 4096}, height: {max: 2048}, width: any}
 conv:
   - &small

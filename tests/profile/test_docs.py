@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 from convlower.profile import builtin_names, builtin_text, json_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
-FORMAT_1 = Path(__file__).with_name("format_1.yaml").read_text()
+FIXTURES = [path.read_text() for path in sorted(Path(__file__).parent.glob("format_1*.yaml"))]
 SCHEMA = json_schema()
 EDITOR = Draft202012Validator(SCHEMA)
 
@@ -23,7 +23,7 @@ def test_the_generated_files_are_current():
 
 def test_the_examples_on_the_page_load(load):
     examples = re.findall(r"```yaml\n(.*?)```", (DOCS / "profiles.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert [load(example).name for example in examples] == ["my-npu", "device", "device"]
+    assert [load(example).name for example in examples] == ["my-npu", "device", "device", "device"]
 
 
 def test_every_key_is_described_and_in_the_fixture():
@@ -31,11 +31,11 @@ def test_every_key_is_described_and_in_the_fixture():
     for section in (SCHEMA, *SCHEMA["$defs"].values()):
         for key, value in section.get("properties", {}).items():
             assert value["description"]
-            assert re.search(rf"(?<!\w){re.escape(key)}:", FORMAT_1), key
+            assert re.search(rf"(?<!\w){re.escape(key)}:", "".join(FIXTURES)), key
 
 
 def test_an_editor_accepts_good_profiles():
-    for text in (FORMAT_1, "extends: npu\narray: {zero_skip: true}", *map(builtin_text, builtin_names())):
+    for text in (*FIXTURES, "extends: npu\narray: {zero_skip: true}", *map(builtin_text, builtin_names())):
         assert not list(EDITOR.iter_errors(yaml.safe_load(text)))
 
 

@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from convlower.device.cost import Cost, node_cost
+from convlower.device.cost import Cost
+from convlower.device.placement import Placer
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.profile import Target
@@ -80,7 +81,7 @@ def quantized_layer(shape, weights, zero, op="Conv", **attributes):
 def assert_counts_are_the_cost_models(simulation, model, target):
     graph = read_graph(load_model(model))
     graph.sweep()
-    costs = {each.name: node_cost(each, target) for each in graph.walk()}
+    costs = {each.name: Placer(target).cost(each) for each in graph.walk()}
     names = COUNTED if target.array else COUNTED[2:]
 
     def counts(of):

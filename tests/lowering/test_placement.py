@@ -1,0 +1,227 @@
+"""Where each operator runs, and that rewrites keep to the NPU."""
+
+import numpy as np
+import pytest
+from lowering.test_control_flow import with_if
+from support.harness import lowered, ops
+from support.net import Net
+from support.targets import target
+
+import convlower
+from convlower.report import wording
+from convlower.report.html import render_html
+
+MAP, CLIP = (1, 8, 4, 6), (1, 2, 4, 4, 6)
+
+
+def single(build, shape=MAP, opset=17):
+    net = Net(opset)
+    return net.model(build(net, net.input(*shape)))
+
+
+def on_host(model, profile):
+    return [each.op for each in convlower.place(model, profile).host]
+
+
+def resized(scales, **attrs):
+    return lambda net, x: net.Resize(x, "", np.float32([1, 1, *scales]), **attrs)
+
+
+CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
+    ({"mode": ["nearest"]}, resized([2, 2]), resized([2, 2], mode="linear")),
+    ({"mode": {"none_of": ["cubic"]}}, resized([2, 2], mode="linear"), resized([2, 2], mode="cubic")),
+    ({"scale[-1]": {"multiple_of": 1}}, resized([1.5, 3]), resized([3, 1.5])),
+    ({"scale[2]": {"same_as": "scale[3]"}}, resized([2, 2]), resized([2, 1])),
+    ({"axes": [-1]}, lambda net, x: net.Softmax(x), lambda net, x: net.Softmax(x, axis=1)),
+    ({"axes": [2, 3]}, lambda net, x: net.ReduceMean(x, axes=[-1, 2]), lambda net, x: net.ReduceMean(x)),
+    ({"axes": {"min": 2}}, lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2), lambda n, x: n.Pad(x, [0, 1, 1, 0] * 2)),
+    ({"axis_size": {"max": 6}}, lambda n, x: n.ReduceMax(x, axes=[3]), lambda n, x: n.ReduceMax(x, axes=[2, 3])),
+    (
+        {"value": [0]},
+        lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2),
+        lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2, n.ReduceMin(x, keepdims=0)),
+    ),
+    ({"input[1].value": [2, 0.5]}, lambda net, x: net.Pow(x, 2.0), lambda net, x: net.Pow(x, 1.5)),
+    ({"input[1].constant": True}, lambda net, x: net.Div(x, 2.0), lambda net, x: net.Div(x, x)),
+    ({"computed_inputs": [1]}, lambda net, x: net.Div(2.0, x), lambda net, x: net.Div(x, x)),
+    ({"input_count": {"max": 2}}, lambda net, x: net.Max(x, x), lambda net, x: net.Max(x, x, x)),
+    ({"broadcast": ["none", "channel"]}, lambda n, x: n.Add(x, np.ones((8, 1, 1))), lambda n, x: n.Add(x, np.ones(6))),
+    (
+        {"broadcast": ["none", "plane"]},
+        lambda n, x: n.Add(x, np.ones((4, 6))),
+        lambda n, x: n.Add(x, np.ones((8, 1, 6))),
+    ),
+    ({"inputs.rank": {"min": 1}}, lambda net, x: net.Mul(x, np.ones(1)), lambda net, x: net.Mul(x, 2.0)),
+    ({"output.type": ["float16"]}, lambda net, x: net.Cast(x, to=10), lambda net, x: net.Cast(x, to=6)),
+    ({"input.type": ["int8"]}, lambda net, x: net.Sigmoid(net.rounded(x, 0.1)), lambda net, x: net.Sigmoid(x)),
+    ({"output.shape[1]": {"max": 8}}, lambda n, x: n.Concat(x, x, axis=2), lambda n, x: n.Concat(x, x, axis=1)),
+    ({"output.positions": {"max": 24}}, lambda n, x: n.Concat(x, x, axis=1), lambda n, x: n.Concat(x, x, axis=2)),
+    ({"output.size": {"max": 384}}, lambda n, x: n.Concat(x, x, axis=1), lambda n, x: n.Concat(x, x, x, axis=1)),
+    (
+        [{"alpha": {"max": 0.1}}, {"alpha": [0.5]}],
+        lambda n, x: n.LeakyRelu(x, alpha=0.5),
+        lambda n, x: n.LeakyRelu(x, alpha=0.25),
+    ),
+    ({"alpha": [0.1]}, lambda net, x: net.LeakyRelu(x, alpha=0.1), lambda net, x: net.LeakyRelu(x)),
+]
+
+
+@pytest.mark.parametrize("conditions, meeting, missing", CONDITIONS, ids=[str(each[0]) for each in CONDITIONS])
+def test_a_condition_sends_to_the_host_or_forbids(conditions, meeting, missing):
+    good, bad = single(meeting), single(missing)
+    op = bad.graph.node[-1].op_type
+    soft, hard = (target(ops={op: {key: conditions}}) for key in ("npu_if", "legal_if"))
+    assert (on_host(good, soft), on_host(bad, soft), convlower.check(bad, soft)) == ([], [op], [])
+    assert convlower.check(good, hard) == [] and {each.op for each in convlower.check(bad, hard)} == {op}
+    assert on_host(bad, hard) == []
+
+
+def test_a_symbolic_size_meets_no_condition():
+    model = single(lambda net, x: net.Relu(x), (1, 8, "H", 6))
+    assert on_host(model, target(ops={"Relu": {"npu_if": {"input.shape[2]": {"max": 100}}}})) == ["Relu"]
+    with pytest.raises(convlower.InputError, match="--input-shape"):
+        convlower.compile(model, target(ops={"Relu": {"legal_if": {"input.size": {"max": 100}}}}))
+
+
+@pytest.mark.parametrize(
+    "conditions, cause",
+    [
+        ({"mod": ["a"]}, "did you mean 'mode'"),
+        ({"input.sise": [1]}, "did you mean 'size'"),
+        ({"a b": [1]}, "expected an"),
+    ],
+)
+def test_a_misspelt_quantity_is_refused(conditions, cause):
+    with pytest.raises(ValueError, match=cause):
+        target(ops={"Resize": {"npu_if": conditions}})
+
+
+def test_the_report_and_its_words_name_what_is_on_the_host():
+    model = single(lambda net, x: net.Sin(net.Erf(net.Relu(net.rounded(x, 0.1)), name="erf"), name="sin"))
+    report = lowered(model, target(other_ops="host", ops={"Relu": True, "Sin": "unknown"})).report
+    assert report.to_dict()["host"] == [{"node": "erf", "op": "Erf", "reason": "the NPU has no Erf"}]
+    assert [each.node for each in report.unknown_place] == ["sin"]
+    assert wording.verdict(report)[0].endswith("1 operator on the host, 1 operator of unknown place")
+    assert "1 Erf: the NPU has no Erf" in render_html(report, "m")
+    assert wording.verdict(lowered(model, target()).report)[0].endswith("wholly on the NPU")
+
+
+def test_the_budget_on_host_operators():
+    model, profile = single(lambda net, x: net.Sin(net.Erf(x))), target(ops={"Erf": "host", "Sin": "unknown"})
+    convlower.compile(model, profile, max_host_ops=2)
+    with pytest.raises(convlower.BudgetError, match="2 operators on the host, and --max-host-ops is 1"):
+        convlower.compile(model, profile, max_host_ops=1)
+
+
+def test_windows_and_tensors_can_fall_back_to_the_host_and_are_then_brought_back():
+    model = single(lambda net, x: net.Relu(net.conv(x, 2, 2, 3, 3, 3)), CLIP)
+    profile = target(other_windows="host", tensor={"rank": {"max": 4}, "otherwise": "host"})
+    assert (convlower.check(model, profile), on_host(model, profile)) == ([], ["Conv", "Relu"])
+    assert lowered(model, profile).report.host == []
+
+
+def test_a_host_operator_is_rewritten_only_where_that_pays():
+    model = single(lambda net, x: net.HardSwish(x))
+    assert lowered(model, target(ops={"HardSwish": "host"})).report.host == []
+    free_host = {"host_penalty": 0, "host_cycles_per_byte": 0}
+    for profile, optimize in [
+        (target(ops={"HardSwish": "host"}), False),
+        (target(ops={"HardSwish": "host", "HardSigmoid": "host"}), True),
+        (target(ops={"HardSwish": "host"}, cost=free_host), True),
+    ]:
+        assert ops(lowered(model, profile, optimize=optimize).model) == {"HardSwish": 1}
+
+
+def test_so_is_a_window():
+    model = single(lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4))
+    counting = {"AveragePool": {"npu_if": [{"count_include_pad": [1]}, {"pads": [0]}]}}
+    assert on_host(model, target(ops=counting)) == ["AveragePool"]
+    assert lowered(model, target(ops=counting)).report.host == []
+    free_host = target(ops=counting, cost={"host_penalty": 0, "host_cycles_per_byte": 0})
+    assert ops(lowered(model, free_host).model) == {"AveragePool": 1}
+
+
+def test_no_gain_in_cycles_moves_work_to_the_host():
+    model = single(lambda net, x: net.conv(x, 1, 1, 9, 9, pads=[4] * 4), (1, 1, 64, 64))
+    array = {"input_lanes": 16, "output_lanes": 16}
+    assert ops(lowered(model, target(array=array)).model) != {"Conv": 1}
+    only_conv = target(array=array, other_ops="host", cost={"host_penalty": 0, "host_cycles_per_byte": 0})
+    assert lowered(model, only_conv).report.host == []
+
+
+@pytest.mark.parametrize("stride, wanted", [(2, 1), (3, 0)])
+def test_a_move_takes_a_spelling_that_the_npu_has(stride, wanted):
+    model = single(lambda net, x: net.ConvTranspose(x, net.weights(8, 2, stride, stride), strides=[stride] * 2))
+    result = lowered(model, target(ops={"DepthToSpace": {"npu_if": {"blocksize": [2]}}, "Transpose": "host"}))
+    assert (ops(result.model)["DepthToSpace"], result.report.host) == (wanted, [])
+
+
+def test_frames_are_joined_for_an_operator_on_the_host():
+    model = single(lambda net, x: net.Erf(net.conv(x, 2, 2, 2, 1, 3)), CLIP)
+    assert ops(lowered(model, target(), conv3d="slices").model)["Erf"] == 3
+    assert ops(lowered(model, target(ops={"Erf": "host"}), conv3d="slices").model)["Erf"] == 1
+
+
+def test_a_host_operator_is_never_multiplied():
+    model = single(lambda net, x: net.GridSample(x, net.input(4, 3, 3, 2)), (4, 2, 5, 5))
+    assert ops(lowered(model, target()).model)["GridSample"] == 4
+    with pytest.raises(convlower.NotLegalError, match="several GridSample on the host"):
+        convlower.compile(model, target(ops={"GridSample": "host"}))
+
+
+def test_the_body_of_a_host_branch_is_left_alone():
+    model, profile = with_if(), target(conv={"kernel": [3]}, ops={"If": "host"})
+    assert (convlower.check(model, profile), on_host(model, profile)) == ([], ["If"])
+    (branching,) = convlower.compile(model, profile).model.graph.node
+    assert [len(each.g.node) for each in branching.attribute] == [1, 1]
+
+
+def test_sizes_that_are_not_known():
+    by_data = single(lambda net, x: net.NonZero(x))
+    assert on_host(by_data, target(tensor={"unknown_sizes": "host"})) == ["NonZero"]
+    assert [each.limit for each in convlower.check(by_data, target(tensor={"unknown_sizes": False}))] == [
+        "tensor.unknown_sizes"
+    ]
+    with pytest.raises(convlower.InputError, match=r"tensor\.symbolic_inputs.*--input-shape"):
+        convlower.compile(single(lambda net, x: net.Relu(x), (1, "L")), target(tensor={"symbolic_inputs": False}))
+
+
+@pytest.mark.parametrize("key, needed", [("weight_bytes", 144), ("activation_bytes", 768), ("bytes", 912)])
+def test_a_model_must_fit_the_memory(key, needed):
+    model = single(lambda net, x: net.conv(x, 8, 8, 1, 1))
+    lowered(model, target(memory={f"total_{key}": needed, "element_bytes": 2}))
+    with pytest.raises(
+        convlower.NotLegalError, match=f"memory.total_{key} allows at most {needed - 1}, found {needed}"
+    ):
+        convlower.compile(model, target(memory={f"total_{key}": needed - 1, "element_bytes": 2}))
+
+
+def test_a_float_product_is_no_more_legal_than_a_float_conv():
+    model = single(lambda net, x: net.MatMul(x, net.weights(6, 2)))
+    assert [each.limit for each in convlower.check(model, target(dtypes=["int8"]))] == ["dtypes"]
+
+
+def refusal(model, profile):
+    with pytest.raises(convlower.NotLegalError) as raised:
+        convlower.compile(model, profile)
+    return str(raised.value)
+
+
+def test_a_refusal_gives_each_cause_once_and_the_way_out():
+    def many(net, x):
+        for _ in range(6):
+            x = net.Trilu(x)
+        return x
+
+    assert refusal(single(many), target(ops={"Trilu": False})).splitlines() == [
+        "the model cannot be made legal for test:",
+        "  trilu0 (Trilu), trilu1 (Trilu), trilu2 (Trilu) and 3 more: there is no rewrite for Trilu",
+        "    the profile does not allow it (ops.Trilu)",
+        "  --split DIR leaves these nodes to the host, and gives the rest to the NPU",
+    ]
+
+
+def test_it_names_the_operator_that_would_unlock_a_rewrite_only_if_that_is_all():
+    model = single(lambda net, x: net.Gelu(x), opset=20)
+    assert "could be rewritten if the target had Erf" in refusal(model, target(ops={"Gelu": False, "Erf": False}))
+    assert "its rewrite needs Div" in refusal(model, target(ops={"Gelu": False, "Erf": False, "Div": False}))
