@@ -60,9 +60,9 @@ def shape_at(value: Value, symbolic_size: int) -> Shape:
     return tuple(symbolic_size if size == UNKNOWN else size for size in value.shape or ())
 
 
-def noise_feeds(wanted: Sequence[Value], symbolic_size: int | None = None) -> Iterator[Feed]:
+def noise_feeds(wanted: Sequence[Value]) -> Iterator[Feed]:
     """Signed noise, and then positive noise, which a Log needs. Inputs that have a default are left to it."""
-    size = symbolic_size or sizes_to_try(wanted)[0]
+    size = sizes_to_try(wanted)[0]
     for positive in (False, True):
         rng = np.random.default_rng(_SEED)
         yield {value.name: _noise(rng, value, size, positive) for value in wanted if value.default is None}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from math import prod
 
@@ -13,7 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from convlower.errors import InputError, VerificationError
-from convlower.graph.ir import UNKNOWN, Array, Graph, Value
+from convlower.graph.ir import UNKNOWN, Array, Graph, Value, conforms
 from convlower.graph.ops import Trait, has
 from convlower.layers import windows
 from convlower.onnx_io.runtime import RunError, Session
@@ -66,17 +66,25 @@ def _usable_noise(reference: Reference, wanted: Sequence[Value]) -> Feed:
     """Noise on which the source gives numbers, if there is any."""
     required = [value for value in wanted if value.default is None]
     sizes = sizes_to_try(required)
-    symbolic = [value.name for value in required if UNKNOWN in (value.shape or ())]
-    if not symbolic:
-        graph = reference.sized({value.name: shape_at(value, 1) for value in required}).graph
-        feeds = (spread_over_ranges(noise, graph) for noise in noise_feeds(required))
-        first = next(feeds)
-        if not any(has(node, Trait.NAN_PRONE) for node in graph.walk()):
-            return first
-        return next((feed for feed in chain([first], feeds) if _gives_numbers(reference, feed)), first)
-    with_nan = None
-    for size, graph in _valid_sizes(reference, required, sizes):
-        for feed in (spread_over_ranges(noise, graph) for noise in noise_feeds(required, size)):
+    if any(UNKNOWN in (value.shape or ()) for value in required):
+        return _noise_of_guessed_shapes(reference, required, sizes)
+    graph = reference.sized({value.name: value.shape or () for value in required}).graph
+    feeds = (spread_over_ranges(noise, graph) for noise in noise_feeds(required))
+    first = next(feeds)
+    if not any(has(node, Trait.NAN_PRONE) for node in graph.walk()):
+        return first
+    with suppress(VerificationError):  # The comparison will meet it again, and report it.
+        return next((feed for feed in chain([first], feeds) if not holds_nan(reference.results(feed))), first)
+    return first
+
+
+def _noise_of_guessed_shapes(reference: Reference, inputs: Sequence[Value], sizes: Sequence[int]) -> Feed:
+    """The shapes are ours, so what is wrong at one of them is no news for the user."""
+    guesses = [[replace(value, shape=shape_at(value, size)) for value in inputs] for size in sizes]
+    any_valid, with_nan = False, None
+    for guess, graph in _valid(reference, chain(guesses, _shaped_like_constants(reference.source, inputs, sizes[0]))):
+        any_valid = True
+        for feed in (spread_over_ranges(noise, graph) for noise in noise_feeds(guess)):
             with suppress(VerificationError):
                 if not holds_nan(reference.results(feed)):
                     return feed
@@ -87,32 +95,38 @@ def _usable_noise(reference: Reference, wanted: Sequence[Value]) -> Feed:
         Session(reference.source, reference.outputs)
     except RunError as error:
         raise VerificationError(f"onnxruntime could not run the source: {error}") from error
-    raise VerificationError(
-        f"input {symbolic[0]!r} has symbolic sizes, and verification found none at which the source runs; "
+    name = next(value.name for value in inputs if UNKNOWN in (value.shape or ()))
+    raise (VerificationError if any_valid else InputError)(
+        f"input {name!r} has symbolic sizes, and verification found none at which the source runs; "
         "pass --inputs or --input-shape"
     )
 
 
-def _gives_numbers(reference: Reference, feed: Feed) -> bool:
-    try:
-        return not holds_nan(reference.results(feed))
-    except VerificationError:
-        return False
+def _shaped_like_constants(source: StoredModel, inputs: Sequence[Value], size: int) -> Iterator[list[Value]]:
+    """A constant may fix the sizes of what it is broadcast against, as a table of positions does."""
+
+    stored = dict.fromkeys(tuple(tensor.dims) for tensor in source.skeleton.graph.initializer)
+    for constant in (shape for shape in stored if len(shape) > 1 and min(shape) > 0):
+        rank, shapes = len(constant), {value.name: shape_at(value, size) for value in inputs}
+        tails = {value.name: (value.shape or ())[-rank:] for value in inputs}
+        if fixed := [name for name, tail in tails.items() if UNKNOWN in tail and conforms(constant, tail)]:
+            shapes |= {name: (*shapes[name][:-rank], *constant) for name in fixed}
+            yield [replace(value, shape=shapes[value.name]) for value in inputs]
 
 
-def _valid_sizes(reference: Reference, inputs: Sequence[Value], sizes: Sequence[int]) -> Iterator[tuple[int, Graph]]:
-    """Those at which the source is a valid model. Sizes at which some stride is never taken come last."""
+def _valid(reference: Reference, guesses: Iterable[list[Value]]) -> Iterator[tuple[list[Value], Graph]]:
+    """Those at which the source is a valid model. Any at which some stride is never taken comes last."""
     short = []
-    for size in sizes:
+    for guess in guesses:
         try:
-            graph = reference.sized({value.name: shape_at(value, size) for value in inputs}).graph
+            graph = reference.sized({value.name: value.shape or () for value in guess}).graph
         except (InputError, VerificationError):
-            continue  # The size is ours, so this is no news for the user.
+            continue
         layers = filter(None, map(windows.describe, graph.walk()))
-        if size == 1 or any(1 < axis.size <= axis.stride for layer in layers for axis in layer.axes):
-            short.append((size, graph))
+        if any(axis.stride > 1 and 0 < axis.size <= axis.stride for layer in layers for axis in layer.axes):
+            short.append((guess, graph))
         else:
-            yield size, graph
+            yield guess, graph
     yield from short
 
 

@@ -119,8 +119,15 @@ def test_a_size_is_found_at_which_a_long_stride_is_taken():
     refused(*strided)
 
 
+def test_sizes_that_a_constant_fixes_are_found():
+    source = model(lambda net, x: net.Add(x, net.weights(6, 9, 18)), 1, 6, "H", "W")
+    assert convlower.verify(source, source).passed
+
+
 def test_if_no_size_suits_the_user_is_asked():
-    source = model(lambda net, x: net.conv(x, 2, 5, 1, 3), 1, "C", 1, "W")
-    message = refused(source, source, "pass --inputs or --input-shape").message
+    source = model(lambda net, x: net.conv(x, 2, 5, 1, 3), 1, "C", 2, "W")
+    with pytest.raises(convlower.InputError, match="pass --inputs or --input-shape") as caught:
+        convlower.verify(source, source)
+    message = str(caught.value)
     assert "not valid" not in message and "64" not in message
-    assert convlower.verify(source, source, inputs={"x": np.ones((1, 5, 1, 9))}).passed
+    assert convlower.verify(source, source, inputs={"x": np.ones((1, 5, 2, 9))}).passed
