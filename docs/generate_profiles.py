@@ -17,6 +17,7 @@ HEADINGS = {
     "MacArray": "Array",
     "Overheads": "Cost",
     "Weights": "Weights",
+    "Sweep": "Sweep",
 }
 TYPE_NAMES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "`true`, `false`"}
 
@@ -62,7 +63,7 @@ def render() -> dict[str, str]:
     for name, heading in HEADINGS.items():
         keys += [f"### {heading}", schema["$defs"][name]["description"], table(schema["$defs"][name])]
     builtins = [
-        f"| `{target.name}` | {target.description} | `{target.evidence}` | {target.sdk_version or ''} |"
+        f"| `{target.name}` | {target.description} | {target.stated_evidence} | {target.sdk_version or ''} |"
         for target in map(load_target, builtin_names())
     ]
     page = PAGE.format(

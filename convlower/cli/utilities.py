@@ -13,12 +13,7 @@ from convlower.cli.outputs import refuse_harmful
 from convlower.cli.parameters import FILE
 from convlower.cli.terminal import Piece, Toned
 
-_EVIDENCE = {
-    "vendor_compiler": Toned("confirmed with the vendor's compiler", "good"),
-    "documents": Toned("taken from documents", "caution"),
-    "example": Toned("an example, not a real device", "plain"),
-    None: Toned("not stated", "plain"),
-}
+_EVIDENCE_TONES: dict[str | None, str] = {"vendor_compiler": "good", "documents": "caution"}
 
 
 @click.command()
@@ -32,7 +27,8 @@ def targets(name: str | None) -> None:
         return
     rows: list[list[Piece]] = [[Toned(heading, "faint") for heading in ("name", "limits", "device")]]
     for profile in map(convlower.load_target, builtin_names()):
-        rows.append([Toned(profile.name, "strong"), _EVIDENCE[profile.evidence], profile.description])
+        evidence = Toned(profile.stated_evidence, _EVIDENCE_TONES.get(profile.evidence, "plain"))
+        rows.append([Toned(profile.name, "strong"), evidence, profile.description])
     terminal.show([*terminal.table(rows), [], ["To start your own: convlower targets npu > npu.yaml"]])
 
 

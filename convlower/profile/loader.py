@@ -17,7 +17,7 @@ from convlower.profile.values import BadEntry, show, suggest
 
 FORMAT = 1
 MAX_EXTENDS = 16
-NOT_INHERITED = ("name", "description", "evidence")
+NOT_INHERITED = ("name", "description", "evidence", "sweep")
 """These speak of one profile, and would be untrue of another that changes it."""
 
 Source = str | Path

@@ -42,6 +42,12 @@ ElementType = Literal["int8", "uint8", "int16", "uint16", "float16", "bfloat16",
 FloatType = Literal["float32", "float16"]
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
 Evidence = Literal["vendor_compiler", "documents", "example"]
+_EVIDENCE_IN_WORDS = {
+    "vendor_compiler": "confirmed with the vendor's compiler",
+    "documents": "taken from documents",
+    "example": "an example, not a real device",
+    None: "not stated",
+}
 
 MODES = {
     "Pad": ("constant", "reflect", "edge", "wrap"),
@@ -295,6 +301,22 @@ class Weights(Section):
     """
 
 
+class Sweep(Section):
+    """How far the profile agrees with the vendor's compiler on [small models of each operator](devices.md)."""
+
+    probes: Count
+    """The models that were tried."""
+    agreed: Count
+    """Those that both put on the NPU, both put on the host, or both refuse."""
+
+    @field_validator("agreed")
+    @classmethod
+    def _within_the_probes(cls, agreed: int, info: ValidationInfo) -> int:
+        if agreed > info.data.get("probes", agreed):
+            raise ValueError(f"there are only {info.data['probes']} probes")
+        return agreed
+
+
 class Target(Section):
     """A device, as the compiler sees it. A section of window rules is a tuple of alternatives; empty is unsupported."""
 
@@ -311,6 +333,8 @@ class Target(Section):
     - `documents`: taken from documents.
     - `example`: no real device.
     """
+    sweep: Sweep | None = None
+    """The outcome of comparing the profile with the vendor's compiler."""
     sdk_version: str | None = None
     """The release of the vendor's tools that the limits describe."""
     sources: tuple[str, ...] = ()
@@ -370,6 +394,13 @@ class Target(Section):
             for op, limits in ops.items():
                 _check_operator(op, limits or OpLimits())
         return ops
+
+    @property
+    def stated_evidence(self) -> str:
+        """What the limits rest on, in words."""
+        if self.sweep:
+            return f"agrees with the vendor's compiler on {self.sweep.agreed} of {self.sweep.probes} probes"
+        return _EVIDENCE_IN_WORDS[self.evidence]
 
     @property
     def node_price(self) -> int:

@@ -85,7 +85,9 @@ def test_targets_says_what_each_profile_rests_on(run):
     rows = {line.split()[0]: line for line in run("targets").stdout.splitlines() if line}
     words = {"vendor_compiler": "confirmed with", "documents": "taken from documents", "example": "not a real device"}
     for name in builtin_names():
-        assert words[convlower.load_target(name).evidence] in rows[name]
+        target = convlower.load_target(name)
+        said = f"on {target.sweep.agreed} of {target.sweep.probes} probes" if target.sweep else words[target.evidence]
+        assert said in rows[name]
 
 
 def test_targets_prints_a_profile_as_it_is(run):

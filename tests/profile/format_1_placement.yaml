@@ -17,3 +17,4 @@ ops:
 other_ops: host
 memory: {total_weight_bytes: 4 MiB, total_activation_bytes: 2 MiB, total_bytes: 5 MiB}
 cost: {host_penalty: 50000}
+sweep: {agreed: 212, probes: 215}

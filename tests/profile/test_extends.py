@@ -25,6 +25,15 @@ def test_name_and_evidence_are_not_inherited(load):
     assert (target.name, target.description, target.evidence) == ("device", "", None)
 
 
+def test_a_sweep_is_stated_and_not_inherited(load, tmp_path):
+    swept = "sweep: {agreed: 212, probes: 215}"
+    assert load(swept).stated_evidence == "agrees with the vendor's compiler on 212 of 215 probes"
+    (tmp_path / "swept.yaml").write_text(swept)
+    assert load("extends: swept.yaml").stated_evidence == "not stated"
+    with pytest.raises(ProfileError, match="only 215 probes"):
+        load("sweep: {agreed: 216, probes: 215}")
+
+
 def test_paths_are_relative_to_the_file_that_names_them(load):
     Path("chips").mkdir()
     Path("chips/family.yaml").write_text("extends: core.yaml\nopset: [13]")
