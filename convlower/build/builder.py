@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 
 from convlower.build import (
     along,
@@ -30,7 +30,7 @@ class Builder:
 
     def __init__(self, device: Device, sink: Sink) -> None:
         self.device, self.sink = device, sink
-        self.emitted: dict[Hashable, list[Value]] = {}  # A node that is asked for twice is made once.
+        self.emitted: MutableMapping[Hashable, list[Value]] = {}  # A node that is asked for twice is made once.
 
     # Nodes and constants
     emit = nodes.emit

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from onnx import AttributeProto
 
 from convlower.errors import Decline, NeedsSizes
 from convlower.graph.ir import Array, DType, Node, QuantParams, Shape, Value
@@ -13,6 +14,9 @@ from convlower.layers.quantization import dequantized, quant_params
 
 if TYPE_CHECKING:
     from convlower.build.builder import Builder
+
+
+_UNHASHABLE = (list, np.ndarray, AttributeProto)
 
 
 def emit(
@@ -32,12 +36,12 @@ def emit_many(
 ) -> list[Value]:
     """Raises Decline if the target would refuse the node."""
     key = (op, tuple(inputs), dtype, attribute_key(attrs))
-    if key not in b.emitted:
+    if (results := b.emitted.get(key)) is None:
         node = _node(b, op, inputs, shapes, dtype, attrs)
         _require_legal(b, node)
         b.sink.record(node)
-        b.emitted[key] = node.outputs
-    return b.emitted[key]
+        b.emitted[key] = results = node.outputs
+    return results
 
 
 def emit_unchecked(
@@ -87,7 +91,7 @@ def move_constant(b: Builder, value: Value, rearrange: Callable[[Array], Array])
 
 def attribute_key(attrs: dict[str, Any]) -> Hashable:
     """Equal for attributes that are surely the same."""
-    return tuple((name, value if isinstance(value, Hashable) else id(value)) for name, value in attrs.items())
+    return tuple((name, id(value) if isinstance(value, _UNHASHABLE) else value) for name, value in attrs.items())
 
 
 def _node(

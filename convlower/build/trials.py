@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from convlower.build.constants import Constants
 from convlower.errors import Decline
 from convlower.graph.forms import Tensor
-from convlower.graph.ir import Node
+from convlower.graph.ir import Node, Value
 from convlower.layers import Layer
 
 if TYPE_CHECKING:
@@ -22,42 +22,50 @@ def most_on_npu(b: Builder, spellings: Sequence[Spelling[T]]) -> T:
     """Run the first spelling that puts no node on the host, or else the first of those that put the fewest there."""
     if not b.device.is_conditional:
         return next(result for spelling in spellings if (result := spelling(b)) is not None)
-    best: tuple[int, Spelling[T]] | None = None
+    tried: list[tuple[_Trial, T]] = []
     declines = []
     for spelling in spellings:
         trial = _Trial(b)
         try:
-            if spelling(type(b)(b.device, trial)) is None:
-                continue
+            result = spelling(trial.builder)
         except Decline as decline:
             declines.append(decline)
             continue
-        if best is None or trial.on_host < best[0]:
-            best = trial.on_host, spelling
-        if not trial.on_host:
-            break
-    if best is None:
+        if result is not None:
+            tried.append((trial, result))
+            if not trial.on_host:
+                break
+    if not tried:
         raise declines[0]
-    result = best[1](b)
-    assert result is not None
+    trial, result = min(tried, key=lambda each: each[0].on_host)
+    trial.commit()
     return result
 
 
 class _Trial:
-    """A sink that only counts the nodes which would run on the host."""
+    """A sink that holds a spelling's nodes back until it has been chosen."""
 
-    def __init__(self, b: Builder) -> None:
-        self.constants, self.origin, self.rule = Constants(), b.sink.origin, b.sink.rule
-        self._device, self.on_host = b.device, 0
+    def __init__(self, outer: Builder) -> None:
+        self.constants, self.origin, self.rule = outer.sink.constants, outer.sink.origin, outer.sink.rule
+        self._outer, self._nodes, self.on_host = outer, list[Node](), 0
+        self._emitted: dict[Hashable, list[Value]] = {}
+        self.builder = type(outer)(outer.device, self)
+        self.builder.emitted = ChainMap(self._emitted, outer.emitted)
+
+    def commit(self) -> None:
+        self._outer.emitted.update(self._emitted)
+        for node in self._nodes:
+            self._outer.sink.record(node)
 
     def record(self, node: Node) -> None:
-        self.on_host += self._device.off_npu(node) is not None
+        self._nodes.append(node)
+        self.on_host += self._outer.device.off_npu(node) is not None
 
     def run(self, layer: Layer, x: Tensor) -> Tensor:
         raise NotImplementedError("a verb's spelling derives no layer")
 
     def reserve(self, nodes: int) -> None:
-        """The spelling that is taken reserves them."""
+        """A spelling that loses must not end the plan."""
 
     def partial_sum(self, calibrated: bool) -> int:
         raise NotImplementedError("a verb's spelling adds no sum")

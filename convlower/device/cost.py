@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from math import ceil, prod
 from operator import add
 from typing import NamedTuple
@@ -36,7 +37,7 @@ class Cost(NamedTuple):
     per_position: int = 0  # The work of nodes of symbolic size for each position. The figures above leave them out.
 
     def plus(self, other: Cost) -> Cost:
-        return Cost(*map(add, self, other))
+        return Cost._make(map(add, self, other))
 
     def utilisation(self, array: MacArray | None) -> float | None:
         """The share of the array's multiplier slots that hold a multiplication."""
@@ -108,16 +109,26 @@ def _cost_on_npu(node: Node, target: Target) -> Cost:
     )
 
 
+@lru_cache(maxsize=4096)
+def _least_work(conv: Conv) -> tuple[int, int]:
+    """The multiplications that are not on padding, and the elements that must be moved."""
+    work = conv.batch * conv.out_channels * conv.group_in * prod(axis.live_reads() for axis in conv.axes)
+    inputs = conv.batch * conv.in_channels * prod(min(axis.size, axis.out) for axis in conv.axes) if work else 0
+    return work, inputs + prod(conv.out_shape)
+
+
 def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
     """No plan costs less. Only regrouping can put more filters side by side than a group has."""
     if not isinstance(layer, Conv) or layer.transposed or layer.dynamic or layer.tap_mask:
         return Cost()
-    work = layer.batch * layer.out_channels * layer.group_in * prod(axis.live_reads() for axis in layer.axes)
+    work, moved = _least_work(layer.without_weights())
     if (array := target.array) is None:
-        return Cost(multiplications=work)
+        return Cost(nodes=1, multiplications=work)
     filters = array.output_lanes if may_regroup else min(layer.group_out, array.output_lanes)
-    per_cycle = max(array.input_lanes * filters, array.depthwise_lanes or array.output_lanes)
-    return Cost(cycles=total_cycles(work // per_cycle, prod(layer.out_shape), 0, target))
+    per_cycle = array.input_lanes * filters
+    if layer.group_in == 1:
+        per_cycle = max(per_cycle, array.depthwise_lanes or array.output_lanes)
+    return Cost(nodes=1, cycles=total_cycles(work // per_cycle, moved * target.memory.element_bytes, 0, target))
 
 
 def total_cycles(compute: int, moved: int, weight_bytes: int, target: Target) -> int:

@@ -22,7 +22,7 @@ UNKNOWN = -1
 
 def is_static(shape: Shape | None) -> bool:
     """Whether every size is known, and the tensor is not empty."""
-    return shape is not None and all(size > 0 for size in shape)
+    return shape is not None and (not shape or min(shape) > 0)
 
 
 def conforms(shape: Sequence[int], declared: Shape | None) -> bool:

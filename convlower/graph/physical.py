@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise, permutations
 from math import prod
@@ -51,13 +51,15 @@ def labels_in(physical: Shape, shape: Shape, labels: Sequence[Hashable]) -> list
     return found
 
 
-def block_moves(perm: Shape, most_blocks: int, reversals: bool) -> Iterator[tuple[list[Shape], Shape]]:
+@lru_cache(maxsize=4096)
+def block_moves(perm: Shape, most_blocks: int, reversals: bool) -> Sequence[tuple[list[Shape], Shape]]:
     """Steps that together transpose by `perm`, each moving a few blocks of neighbouring axes: (blocks, their order)."""
     follows, order = dict(pairwise(perm)), tuple(range(len(perm)))
 
     def moved(step: tuple[list[Shape], Shape]) -> Shape:
         return tuple(axis for block in step[1] for axis in step[0][block])
 
+    moves = []
     while order != perm:
         breaks = [at for at in range(1, len(order)) if follows.get(order[at - 1]) != order[at]]
         steps = (
@@ -68,5 +70,6 @@ def block_moves(perm: Shape, most_blocks: int, reversals: bool) -> Iterator[tupl
             if reversals or arrangement != (2, 1, 0)
         )
         step = max(steps, key=lambda each: sum(follows.get(a) == b for a, b in pairwise(moved(each))))
-        yield step
+        moves.append(step)
         order = moved(step)
+    return moves

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, Self
 
@@ -49,19 +50,19 @@ class Layer:
     def out_channels(self) -> int:
         return self.groups * self.group_out
 
-    @property
+    @cached_property
     def kernel(self) -> Shape:
         return tuple(axis.kernel for axis in self.axes)
 
-    @property
+    @cached_property
     def in_shape(self) -> Shape:
         return (self.batch, self.in_channels, *(axis.size for axis in self.axes))
 
-    @property
+    @cached_property
     def out_shape(self) -> Shape:
         return (self.batch, self.out_channels, *(axis.out for axis in self.axes))
 
-    @property
+    @cached_property
     def dynamic(self) -> bool:
         return UNKNOWN in self.in_shape
 
@@ -225,7 +226,7 @@ class Pool(Layer):
     def op(self) -> str:
         return "MaxPool" if self.kind == "max" else "AveragePool"
 
-    @property
+    @cached_property
     def out_shape(self) -> Shape:
         windows = (axis.ceiled() if self.ceil and not axis.dynamic else axis for axis in self.axes)
         return (self.batch, self.groups, *(axis.out for axis in windows))

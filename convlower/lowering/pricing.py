@@ -42,6 +42,10 @@ class Objective:
     def score_of(self, choice: Choice) -> Score:
         return self.score(choice.full_cost, choice.inexact_sums)
 
+    def left_of(self, bound: Score, spent: Cost, inexact_sums: int) -> Score:
+        """The most that the rest of a plan may score. Each term of a score adds up over a plan's parts."""
+        return tuple(most - used for most, used in zip(bound, self.score(spent, inexact_sums), strict=True))
+
     def is_worth_it(self, rewrite: Choice, kept: Choice) -> bool:
         """For a node that is legal on the host: to move it off is worth its price, but not any price."""
         ours, theirs = self.score_of(rewrite), self.score_of(kept)
@@ -81,7 +85,9 @@ class Planner(Protocol):
     objective: Objective
     effort: Effort
 
-    def best(self, layer: Layer, x: Tensor, stage: int, elementwise_after: int) -> tuple[Choice, Tensor]: ...
+    def best(
+        self, layer: Layer, x: Tensor, stage: int, elementwise_after: int, bound: Score | None
+    ) -> tuple[Choice, Tensor]: ...
 
 
 class Pricing:
@@ -101,6 +107,7 @@ class Pricing:
         self._builder = Builder(planner.device, self)
         self._parts: list[Choice] = []
         self._cost = self._weight_copies = Cost()
+        self._least_of_parts: Cost | None = None  # Until the first part is priced: what they must come to together.
         self._inexact_sums, self._calibrated = 0, False
         self._rewritten_op, self._copies_on_host = "", 0
 
@@ -114,20 +121,25 @@ class Pricing:
         """Raises Decline if the plan does. `then` says what its results will cost their readers."""
         self.rule, self._rewritten_op = plan.label, subject.op
         self._planner.effort.step()
+        if self._bound is not None and isinstance(subject, Layer) and plan.build is not Builder.place:
+            self._least_of_parts = least_cost(subject, self._objective.target, may_regroup=True)
         results = carry_out(self._builder, plan, subject, operands)
         costliest = max(self._parts, key=self._objective.score_of, default=None)
         labels = () if plan.build is Builder.place else (plan.label, *(costliest.labels if costliest else ()))
         parts, cost = tuple(self._parts), self._cost
-        return Choice(
+        choice = Choice(
             plan, parts, results, cost, labels, self._inexact_sums, self._calibrated, self._weight_copies,
             left_to_readers=then(self, results),
         )  # fmt: skip
+        if self._bound is not None and self._objective.score_of(choice) > self._bound:
+            raise Outpriced
+        return choice
 
     def cost_of_reading(self, results: Iterable[Tensor]) -> Cost:
         """What lazy results leave to their readers: a node for each part to each elementwise one, and the moves that
         materialise them to the next after those. Raises Decline if the target has no such moves.
         """
-        b, self._cost = self._builder, Cost()
+        b, self._cost, self._least_of_parts = self._builder, Cost(), None
         for y in results:
             if isinstance(y, Joined):
                 self._charge(Cost(nodes=(len(y.parts) - 1) * self._elementwise_after))
@@ -141,6 +153,8 @@ class Pricing:
         if node.outputs[0].constant:
             return
         cost = self._planner.device.cost(node)
+        if cost.multiplications:
+            self._least_of_parts = None
         self._charge(cost)
         if cost.host_ops and node.op == self._rewritten_op and not has(node, Trait.SELECTS):
             self._copies_on_host += 1
@@ -148,9 +162,9 @@ class Pricing:
                 raise Decline(f"its rewrite would put several {node.op} on the host in place of one")
 
     def run(self, layer: Layer, x: Tensor) -> Tensor:
-        if self._bound is not None:
-            self._require_hope(least_cost(layer, self._objective.target, self._stage <= Stage.REGROUP))
-        part, y = self._planner.best(layer, x, self._stage, self._elementwise_after)
+        self._least_of_parts = None
+        left = self._bound and self._objective.left_of(self._bound, self._cost, self._inexact_sums)
+        part, y = self._planner.best(layer, x, self._stage, self._elementwise_after, left)
         self._parts.append(part)
         self._inexact_sums += part.inexact_sums
         self._calibrated |= part.calibrated
@@ -177,7 +191,7 @@ class Pricing:
     def _charge(self, cost: Cost) -> None:
         self._planner.effort.step()
         self._cost = self._cost.plus(cost)
-        self._check(self._cost)
+        self._check(self._cost if self._least_of_parts is None else self._cost.plus(self._least_of_parts))
 
     def _require_hope(self, still_to_come: Cost) -> None:
         self._check(self._cost.plus(still_to_come))

@@ -1,7 +1,7 @@
 """The search for a layer's plan. Rules propose, and cost chooses.
 
-A plan may derive layers that are still illegal, and those are searched for in turn. Each distinct problem is solved
-once. Within one, a plan is dropped as soon as it has cost more than the best so far.
+A plan may derive layers that are still illegal, and those are searched for in turn. It is branch and bound: a plan is
+dropped as soon as it has cost more than the best so far. What is learnt of each distinct problem is kept.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
+from convlower.device.cost import least_cost
 from convlower.errors import Decline, NeedsSizes, TooManyNodes
 from convlower.layers import Layer, Pool
 from convlower.lowering.plans import Choice
-from convlower.lowering.pricing import Effort, Objective, Outpriced, Pricing
+from convlower.lowering.pricing import Effort, Objective, Outpriced, Pricing, Score
 from convlower.lowering.signatures import Signature
 from convlower.rules import Plan, Stage, WindowPass
 
@@ -37,17 +38,29 @@ class _Offer(NamedTuple):
     decisive: bool = False  # If one of them is legal, no later rule is asked.
 
 
+class _Outcome(NamedTuple):
+    """What is known of a problem: its best plans, or why it has none, or that all cost more than some bound."""
+
+    signature: Signature  # That the plans were priced for.
+    best: Sequence[Choice] = ()
+    why_not: Decline | None = None
+    dearer_than: Score | None = None
+
+    def settles(self, bound: Score | None) -> bool:
+        return self.dearer_than is None or (bound is not None and bound <= self.dearer_than)
+
+
 class Search:
     def __init__(self, device: Device, rules: Sequence[WindowPass], objective: Objective) -> None:
         self.device, self.objective, self.effort = device, objective, Effort(objective.max_nodes)
         self._rules = rules
         self._rules_by_stage: dict[int, list[tuple[int, WindowPass]]] = {}
-        self._solved: dict[Hashable, tuple[Signature, list[Choice] | Decline]] = {}
+        self._outcomes: dict[Hashable, _Outcome] = {}
         self._depth = 0
 
     def two_best(
         self, layer: Layer, x: Tensor, elementwise_after: int, avoiding: Collection[str]
-    ) -> tuple[list[Choice], Signature]:
+    ) -> tuple[Sequence[Choice], Signature]:
         """For a source layer: its best plan and the runner-up, and the signature that they were priced for.
 
         Raises Decline if it has no plan.
@@ -58,10 +71,12 @@ class Search:
         problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
         return self._solution(problem, x, Signature(x, layer.epilogue))
 
-    def best(self, layer: Layer, x: Tensor, stage: int, elementwise_after: int) -> tuple[Choice, Tensor]:
-        """For a derived layer: its best plan, and the result that this leaves."""
+    def best(
+        self, layer: Layer, x: Tensor, stage: int, elementwise_after: int, bound: Score | None
+    ) -> tuple[Choice, Tensor]:
+        """For a derived layer: its best plan, and the result that this leaves. Raises Outpriced past `bound`."""
         signature = Signature(x, layer.epilogue)
-        (choice,), solved_for = self._solution(self._problem(layer, stage, elementwise_after), x, signature)
+        (choice,), solved_for = self._solution(self._problem(layer, stage, elementwise_after), x, signature, bound)
         return choice, solved_for.translated(choice.results[0], signature)
 
     def _problem(self, layer: Layer, stage: int, elementwise_after: int) -> _Problem:
@@ -69,46 +84,56 @@ class Search:
         in_parts = not self.device.holds(layer.out_shape)
         return _Problem(layer.without_weights(), stage, elementwise_after if in_parts else 0)
 
-    def _solution(self, problem: _Problem, x: Tensor, signature: Signature) -> tuple[list[Choice], Signature]:
+    def _solution(
+        self, problem: _Problem, x: Tensor, signature: Signature, bound: Score | None = None
+    ) -> tuple[Sequence[Choice], Signature]:
         key = problem, signature.key
-        solved = self._solved.get(key)
-        if solved is None:
+        outcome = self._outcomes.get(key)
+        if outcome is None or not outcome.settles(bound):
             if self._depth == MAX_DEPTH:
                 raise Decline(f"it would take more than {MAX_DEPTH} rewrites, one within another")
             self._depth += 1
             try:
-                solved = signature, self._solve(problem, x)
+                outcome = self._solve(problem, x, signature, bound)
             finally:
                 self._depth -= 1
             if not self.effort.exhausted:  # Otherwise some plans were never tried.
-                self._solved[key] = solved
-        solved_for, found = solved
-        if isinstance(found, Decline):
-            raise found.with_traceback(None)
-        return found, solved_for
+                self._outcomes[key] = outcome
+        if not outcome.best:
+            raise Outpriced if outcome.why_not is None else outcome.why_not.with_traceback(None)
+        return outcome.best, outcome.signature
 
-    def _solve(self, problem: _Problem, x: Tensor) -> list[Choice] | Decline:
+    def _solve(self, problem: _Problem, x: Tensor, signature: Signature, bound: Score | None) -> _Outcome:
+        least = least_cost(problem.layer, self.device.target, may_regroup=problem.stage <= Stage.REGROUP)
+        if bound is not None and self.objective.score(least, 0) > bound:
+            return _Outcome(signature, dearer_than=bound)
         best: list[Choice] = []
         declines: list[Decline] = []
+        outpriced = False
+        for plan, offer in self._plans(problem):
+            to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
+            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat)
+            try:
+                best.append(pricing.price(plan, problem.layer, [x], then=Pricing.cost_of_reading))
+            except Outpriced:
+                outpriced = True
+            except Decline as decline:
+                declines.append(decline.with_traceback(None))
+                continue
+            # Of two that cost the same, the simpler is easier to explain.
+            best.sort(key=lambda each: (self.objective.score_of(each), len(each.labels)))
+            del best[problem.wanted :]
+            if offer.decisive:
+                break
+        if best:
+            return _Outcome(signature, best)
+        if outpriced:
+            return _Outcome(signature, dearer_than=bound)
+        return _Outcome(signature, why_not=self._why_not(problem.layer, declines))
+
+    def _plans(self, problem: _Problem) -> Iterator[tuple[Plan, _Offer]]:
         for offer in self._offers(problem):
-            for plan in offer.plans:
-                if plan.label in problem.avoiding:
-                    continue
-                bound = self.objective.score_of(best[-1]) if len(best) == problem.wanted else None
-                pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, bound)
-                try:
-                    best.append(pricing.price(plan, problem.layer, [x], then=Pricing.cost_of_reading))
-                except Outpriced:
-                    pass
-                except Decline as decline:
-                    declines.append(decline.with_traceback(None))
-                    continue
-                # Of two that cost the same, the simpler is easier to explain.
-                best.sort(key=lambda each: (self.objective.score_of(each), len(each.labels)))
-                del best[problem.wanted :]
-                if offer.decisive:
-                    return best
-        return best or self._why_not(problem.layer, declines)
+            yield from ((plan, offer) for plan in offer.plans if plan.label not in problem.avoiding)
 
     def _offers(self, problem: _Problem) -> Iterator[_Offer]:
         layer, device = problem.layer, self.device

@@ -87,13 +87,13 @@ class StepChooser:
         self, layer: Layer, x: Tensor, annotation: Annotation, avoiding: Collection[str]
     ) -> list[Choice]:
         try:
-            choices, solved_for = self._search.two_best(layer, x, annotation.elementwise_after, avoiding)
+            found, solved_for = self._search.two_best(layer, x, annotation.elementwise_after, avoiding)
         except Decline as decline:
             if layer.dynamic and not isinstance(decline, TooManyNodes):
                 raise NeedsSizes from decline
             raise
         signature = Signature(x, layer.epilogue)
-        choices = [replace(each, results=[solved_for.translated(each.results[0], signature)]) for each in choices]
+        choices = [replace(each, results=[solved_for.translated(each.results[0], signature)]) for each in found]
         if self._device.array is None or not self._device.array.zero_skip:
             return choices
         # The search prices weights as dense. Where zeros are free, the finalists and the source meet with their own.
