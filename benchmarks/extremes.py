@@ -36,6 +36,7 @@ LAYERS = {  # The operator, its input's shape, its weights' shape, and its attri
     "stride 256x256": ("Conv", (1, 3, 1024, 1024), (4, 3, 256, 256), {"strides": [256, 256]}),
     "ConvTranspose at stride 256x256": ("ConvTranspose", (1, 2, 4, 4), (2, 1, 256, 256), {"strides": [256, 256]}),
     "65,536 samples": ("Conv", (65536, 1, 4, 4), (1, 1, 3, 3), {}),
+    "65,536 samples in 3-D": ("Conv", (65536, 1, 3, 4, 4), (1, 1, 3, 3, 3), {}),
     "65,536-tap MaxPool": ("MaxPool", (1, 2, 66000), None, {"kernel_shape": [65536]}),
     "255x255 AveragePool": ("AveragePool", (1, 2, 300, 300), None, {"kernel_shape": [255, 255], "pads": [9] * 4}),
 }

@@ -37,6 +37,7 @@ _FOR_WINDOWS = (
     gaps.skip_gaps,
     axes.add_unit_axis,
     axes.merge_axes,
+    axes.fold_batch,
     axes.split_batch,
     axes.keep_layout,
     depth.frame_by_frame,

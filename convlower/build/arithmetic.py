@@ -105,7 +105,8 @@ def _physically(
 
 
 def _operand_shape(view: View, index: int, physical: Shape, labels: Sequence[Hashable]) -> Shape:
-    if _is_scalar(view):
+    # If the result has one element, the operands may all be scalars, and one of them must give it its rank.
+    if _is_scalar(view) and (index > 0 or prod(physical) > 1):
         return view.shape if len(view.shape) <= 1 else (1,)
     varies = (isinstance(label, tuple) and label[index] for label in labels)
     return tuple(size if own else 1 for size, own in zip(physical, varies, strict=True))

@@ -21,7 +21,10 @@ from convlower.profile import Target
 from convlower.rules import Plan, Stage
 
 Score = tuple[int, ...]
-MAX_STEPS = 200_000  # Nodes and layers priced for one source node, unless the node budget is larger.
+# These two keep the time for any one source node to seconds. A node budget above its default raises them in proportion.
+MAX_NODES_FOR_ONE = 25_000
+MAX_STEPS = 100_000  # Nodes and layers that are priced.
+DEFAULT_MAX_NODES = 200_000
 # The clean-up merges equal nodes, so a plan that is priced a little over the node budget may still end within it.
 _BUDGET_SLACK = 10_000
 _partial_sums = count(1)  # No two are alike, or a plan would take one rounding for another and skip it.
@@ -54,6 +57,9 @@ class Objective:
     def out_of_reach(self, nodes: int) -> bool:
         return nodes > self.max_nodes + _BUDGET_SLACK
 
+    def in_proportion(self, limit: int) -> int:
+        return max(limit, limit * self.max_nodes // DEFAULT_MAX_NODES)
+
 
 class Outpriced(Decline):
     """A plan has already cost more than one that is known."""
@@ -62,8 +68,8 @@ class Outpriced(Decline):
 class Effort:
     """Counts the work of choosing for one source node. Past the limit every further plan is declined."""
 
-    def __init__(self, max_nodes: int) -> None:
-        self._limit, self._steps = max(MAX_STEPS, max_nodes), 0
+    def __init__(self, objective: Objective) -> None:
+        self._limit, self._steps = objective.in_proportion(MAX_STEPS), 0
 
     @property
     def exhausted(self) -> bool:
@@ -104,6 +110,7 @@ class Pricing:
         self.constants, self.origin, self.rule = Constants(), origin, ""
         self._planner, self._objective, self._bound = planner, planner.objective, bound
         self._stage, self._elementwise_after = stage, elementwise_after
+        self._most_nodes = self._objective.in_proportion(MAX_NODES_FOR_ONE)
         self._builder = Builder(planner.device, self)
         self._parts: list[Choice] = []
         self._cost = self._weight_copies = Cost()
@@ -199,5 +206,6 @@ class Pricing:
     def _check(self, cost: Cost) -> None:
         if self._bound is not None and self._objective.score(cost, self._inexact_sums) > self._bound:
             raise Outpriced
-        if self._objective.out_of_reach(cost.nodes):
-            raise TooManyNodes(f"it alone would take more than {self._objective.max_nodes:,} nodes")
+        if cost.nodes > self._most_nodes or self._objective.out_of_reach(cost.nodes):
+            most = min(self._most_nodes, self._objective.max_nodes)
+            raise TooManyNodes(f"it alone would take more than {most:,} nodes")

@@ -52,7 +52,7 @@ class _Outcome(NamedTuple):
 
 class Search:
     def __init__(self, device: Device, rules: Sequence[WindowPass], objective: Objective) -> None:
-        self.device, self.objective, self.effort = device, objective, Effort(objective.max_nodes)
+        self.device, self.objective, self.effort = device, objective, Effort(objective)
         self._rules = rules
         self._rules_by_stage: dict[int, list[tuple[int, WindowPass]]] = {}
         self._outcomes: dict[Hashable, _Outcome] = {}

@@ -17,7 +17,7 @@ from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel
 
 Results = dict[str, Any]  # Arrays, or sequences of them, by name.
-_NODES_IN_A_SESSION = 4096  # onnxruntime takes more than linear time to load a graph.
+_NODES_IN_A_SESSION = 1024  # onnxruntime takes more than linear time to load a graph.
 _MAY_LACK_A_NUMPY_TYPE = ("Cast", "CastLike", "Constant", "Optional", "QuantizeLinear", "SequenceEmpty")
 
 

@@ -3,6 +3,7 @@
 [N, C, L]        ->  [N, C, 1, L]       an axis of size 1
 [N, C, D, H, W]  ->  [N, C, D, H*W]     a k x 1 x 1 kernel cannot tell H from W
 [N, C, ...]      ->  N times [1, C, ...]
+[N, C, ...]      ->  [1, C, N, ...]     a large batch as the frames of one clip; a pool's as further channels
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from convlower.device import Device
 from convlower.geometry import Axis, chunks
 from convlower.layers import Conv, Layer
 from convlower.rules import Plan, Stage, plan, window_pass
+
+_FEW_SAMPLES = 64  # Up to this many, a node for each is no burden, and moves less than folding them.
 
 
 @window_pass(Layer, Stage.FORM, again=True, any_size=True)
@@ -44,6 +47,17 @@ def split_batch(layer: Layer, device: Device) -> Iterator[Plan]:
         yield plan("sample by sample", _in_batches, most)
 
 
+@window_pass(Layer, Stage.FORM, again=True)
+def fold_batch(layer: Layer, device: Device) -> Iterator[Plan]:
+    """So that the nodes do not grow with the batch."""
+    if layer.batch in device.target.tensor.batch or layer.batch <= _FEW_SAMPLES:
+        return
+    if not isinstance(layer, Conv):
+        yield plan("samples as channels", _as_channels)
+    elif layer.ordinary and device.settings.conv3d == "auto":
+        yield plan("samples as frames", _as_frames)
+
+
 @window_pass(Conv, Stage.FORM)
 def keep_layout(conv: Conv, device: Device) -> Iterator[Plan]:
     """A 1x1 kernel does not care in what order its positions lie, so its input need not be put back in order."""
@@ -60,6 +74,17 @@ def _in_batches(b: Builder, layer: Layer, x: Tensor, size: int) -> Tensor:
     b.sink.reserve(layer.batch // size)
     parts = b.split(x, 0, chunks(layer.batch, size))
     return b.concat([b.apply(replace(layer, batch=part.shape[0]), part) for part in parts], 0)
+
+
+def _as_channels(b: Builder, pool: Layer, x: Tensor) -> Tensor:
+    wide = replace(pool, batch=1, groups=pool.batch * pool.groups)
+    return b.reshape(b.apply(wide, b.reshape(x, wide.in_shape)), pool.out_shape)
+
+
+def _as_frames(b: Builder, conv: Conv, x: Tensor) -> Tensor:
+    clip, swap = replace(conv.on((Axis(conv.batch), *conv.axes)), batch=1), (1, 0, 2, 3)
+    y = b.apply(clip, b.reshape(b.transpose(x, swap), clip.in_shape))
+    return b.transpose(b.reshape(y, clip.out_shape[1:]), swap)
 
 
 def _as_stored(b: Builder, conv: Conv, x: Tensor) -> Tensor:

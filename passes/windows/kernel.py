@@ -20,6 +20,7 @@ from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic, Unit
 
 Pieces = Sequence[Sequence[range]]  # For each axis, the taps of each piece.
+_LARGEST_STACK = 1 << 27  # In elements.
 
 
 @window_pass(Conv, Stage.KERNEL, any_size=True)
@@ -34,7 +35,7 @@ def split_kernel(conv: Conv, device: Device) -> Iterator[Plan]:
         to_stack.update(product(*({1, length} for length in even)))
     if device.gains_by_stacking(conv):
         to_stack.update(product(*({1, kernel} for kernel in conv.kernel)))
-    for label, build, options in (("added", added, to_add), ("stacked", stacked, to_stack)):
+    for label, build, options in (("stacked", stacked, to_stack), ("added", added, to_add)):
         for piece in sorted(options - {conv.kernel}, reverse=True):
             pieces = list(map(chunks, conv.kernel, piece))
             yield plan(f"{prod(map(len, pieces))} pieces of {by(piece)} {label}", build, pieces)
@@ -45,11 +46,23 @@ def added(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
         [piece for piece in own if axis.taps(piece).live_taps()] or own[:1]
         for axis, own in zip(conv.axes, pieces, strict=True)
     ]
-    b.sink.reserve(prod(map(len, live)) if conv.tap_mask is None else 1)
+    if conv.tap_mask is None:
+        b.sink.reserve(2 * prod(map(len, live)) - 1)  # A Conv for each piece, and the Adds between them.
     return b.add_up(conv, ((conv.taps(taps), x) for taps in product(*live)))
 
 
 def stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
+    """Groups are independent, so a stack that would be huge is made for a few of them at a time."""
+    of_one_group = prod(map(len, pieces)) * prod(conv.unpadded().in_shape) // conv.groups
+    at_a_time = conv.groups if conv.dynamic else max(_LARGEST_STACK // of_one_group, 1)
+    runs = chunks(conv.groups, at_a_time)
+    parts = b.split(x, 1, [range(run.start * conv.group_in, run.stop * conv.group_in) for run in runs])
+    return b.concat(
+        [_stacked(b, conv.some_groups(run), part, pieces) for run, part in zip(runs, parts, strict=True)], 1
+    )
+
+
+def _stacked(b: Builder, conv: Conv, x: Tensor, pieces: Pieces) -> Tensor:
     stacks = [_Stack.of(conv, index, own) for index, own in enumerate(pieces)]
     padded = _padded_for(b, x, stacks)
     shifted = [b.apply_pads(padded, crops) for crops in product(*(stack.shifts for stack in stacks))]

@@ -97,7 +97,7 @@ CASES = {
     "pad": (lambda: single("Conv", MAP, FILTERS, pads=[HUGE] * 4), 2, "as a pad"),
     "groups": (lambda: single("Conv", MAP, FILTERS, group=HUGE), 2, "groups do not divide"),
     "channels": (lambda: single("MaxPool", (1, 1 << 24, 8, 8), kernel_shape=[5, 5]), 2, "channels, and the limit"),
-    "samples": (lambda: single("Conv", (1 << 20, 2, 4, 4), FILTERS), 1, "more than 200,000 nodes"),
+    "samples": (lambda: single("ConvTranspose", (1 << 20, 2, 4, 4), FILTERS), 1, "more than 25,000 nodes"),
     "hollow weights": (hollow_weights, 2, "cannot read the weights"),
     "sparse": (lambda: sparse(1 << 16, 1 << 16), 2, "bytes of sparse tensors"),
     "ConstantOfShape": (lambda: plus(lambda net: net.ConstantOfShape([1 << 18] * 2)), 3, "bytes of activations"),

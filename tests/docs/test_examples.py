@@ -50,7 +50,7 @@ def test_the_vendors_passes_are_found_and_used(installed):
 
     python("-m", "convlower", "compile", "model.onnx", "-t", profile, "--report", "report.json", path=installed)
     outcomes = {layer["name"]: layer["outcome"] for layer in json.loads(Path("report.json").read_text())["layers"]}
-    assert outcomes == {"column": "turned on its side", "scale": "elementwise"}
+    assert outcomes == {"column": "turned on its side", "scale": "multiply by reciprocal, then elementwise"}
     result = onnx.load("model.wide_chip.onnx")
     assert ops(result) == {"Transpose": 2, "Conv": 1, "Mul": 1}
     assert_close(*run(result, noise(model)).values(), *run(model, noise(model)).values())

@@ -8,6 +8,8 @@ from support.net import Net
 from support.targets import NPU, TINY, target
 
 import convlower
+from convlower.lowering import pricing
+from convlower.passes.windows import kernel
 
 
 def single_conv(shape, *weight_shape, **attrs):
@@ -53,9 +55,31 @@ def test_and_against_a_model_that_was_compiled_before():
 def test_the_error_names_the_layer():
     model = single_conv((100_000, 1, 3, 3, 3), 1, 1, 3, 3, 3, name="many")
     with pytest.raises(convlower.BudgetError, match=r"many \(Conv\).* 500 nodes.*--max-nodes"):
-        convlower.compile(model, TINY, max_nodes=500)
-    result = convlower.compile(model, TINY, max_nodes=500, allow_violations=True, verify=False)
+        convlower.compile(model, TINY, max_nodes=500, conv3d="slices")
+    result = convlower.compile(model, TINY, max_nodes=500, conv3d="slices", allow_violations=True, verify=False)
     assert ops(result.model)["Conv"] == 1
+
+
+def test_one_layer_has_a_share_of_the_budget(monkeypatch):
+    monkeypatch.setattr(pricing, "MAX_NODES_FOR_ONE", 50)
+    model = single_conv((60, 1, 3, 3), 1, 1, 3, 3)
+    with pytest.raises(convlower.BudgetError, match="more than 50 nodes"):
+        convlower.compile(model, target())
+    assert ops(convlower.compile(model, target(), max_nodes=400_000).model)["Conv"] == 60
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda n, x: n.conv(x, 2, 3, 3, 3, pads=[1] * 4), lambda n, x: n.MaxPool(x, kernel_shape=[2, 2])]
+)
+def test_the_nodes_do_not_grow_with_a_large_batch(layer):
+    net = Net()
+    assert lowered(net.model(layer(net, net.input(500, 3, 4, 4))), NPU).report.after.nodes < 20
+
+
+def test_a_huge_stack_is_made_a_few_groups_at_a_time(monkeypatch):
+    monkeypatch.setattr(kernel, "_LARGEST_STACK", 2 * 4 * 64)
+    model = single_conv((1, 6, 8, 8), 6, 1, 6, 6, group=6)
+    assert ops(lowered(model, target(conv={"kernel": [3]}, ops={"Add": False})).model)["Conv"] == 3
 
 
 def test_a_graph_that_is_far_over_is_not_built():
@@ -63,7 +87,7 @@ def test_a_graph_that_is_far_over_is_not_built():
     x = net.input(3000, 1, 3, 3)
     model = net.model(*(net.conv(x, 1, 1, 3, 3, name=f"layer{index}") for index in range(9)))
     with pytest.raises(convlower.BudgetError, match=r"layer3 \(Conv\): with it the graph would pass 10 nodes"):
-        convlower.compile(model, target(), max_nodes=10)
+        convlower.compile(model, target(), max_nodes=10, conv3d="slices")
 
 
 def test_a_smaller_graph_is_found_before_the_budget_is_refused():

@@ -141,3 +141,9 @@ def test_sizes_that_depend_on_the_data_are_not_blamed_on_the_inputs():
     model = net.model(net.Unsqueeze(net.NonZero(net.input(4, 4)), ints([0, 1, 2])))
     with pytest.raises(convlower.NotLegalError, match="known only at run time"):
         convlower.compile(model, FLAT)
+
+
+def test_an_operator_on_a_constant_part_of_one_element_keeps_its_rank():
+    net = Net()
+    padded = net.Pad(net.input(1, 2, 1, 1, 1), [0, 1, 0, 0, 0, 0, 1, 0, 0, 0])
+    lowered(net.model(net.Sigmoid(padded)), target(ops={"Pad": False}))
