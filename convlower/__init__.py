@@ -24,17 +24,19 @@ if TYPE_CHECKING:
     from convlower.device.placement import HostOperator, Placement
     from convlower.onnx_io.io_layout import Layout, io_layouts, to_lowered, to_source
     from convlower.packing import unpack
+    from convlower.partition.chain import Chain, load_chain
+    from convlower.partition.verifying import verify
     from convlower.profile import Target, load_target
     from convlower.report import Report
     from convlower.simulator import Simulation, simulate
-    from convlower.verification import Verification, verify
+    from convlower.verification import Verification
 
 __version__ = "0.1.0"
 __all__ = [
-    "BudgetError", "ConvlowerError", "HostOperator", "InputError", "Layout", "ModelError", "NotLegalError", "Placement",
-    "ProfileError", "Report", "Result", "Simulation", "Target", "Verification", "VerificationError", "Violation",
-    "WeightFileError", "check", "compile", "io_layouts", "load_target", "place", "simulate", "to_lowered", "to_source",
-    "unpack", "verify",
+    "BudgetError", "Chain", "ConvlowerError", "HostOperator", "InputError", "Layout", "ModelError", "NotLegalError",
+    "Placement", "ProfileError", "Report", "Result", "Simulation", "Target", "Verification", "VerificationError",
+    "Violation", "WeightFileError", "check", "compile", "io_layouts", "load_chain", "load_target", "place", "simulate",
+    "to_lowered", "to_source", "unpack", "verify",
 ]  # fmt: skip
 
 # `passes/` and `targets/` are installed inside this package. In a checkout they lie beside it.
@@ -48,11 +50,13 @@ _HOMES = {
     "onnx_io.io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
     "device.legality": ("Violation",),
     "packing": ("unpack",),
+    "partition.chain": ("Chain", "load_chain"),
+    "partition.verifying": ("verify",),
     "profile": ("Target", "load_target"),
     "report": ("Report",),
     "compiler.result": ("Result",),
     "simulator": ("Simulation", "simulate"),
-    "verification": ("Verification", "verify"),
+    "verification": ("Verification",),
 }
 
 if not TYPE_CHECKING:

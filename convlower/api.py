@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from convlower.compiler.options import DEFAULT_MAX_NODES, Options, Progress
 from convlower.compiler.pipeline import Compilation
@@ -12,7 +13,7 @@ from convlower.compiler.user_passes import PassLike, faults_named, load_passes
 from convlower.device import Conv3dForm
 from convlower.device.legality import Constraints, Violation
 from convlower.device.placement import Placement, Placer
-from convlower.errors import NotLegalError
+from convlower.errors import InputError, NotLegalError
 from convlower.onnx_io.io_layout import IoLayout
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
@@ -39,10 +40,14 @@ def compile(
     max_cycles: int | None = None,
     max_weight_bytes: int | None = None,
     max_host_ops: int | None = None,
+    split: StrPath | bool = False,
+    cut_at: str | Iterable[str] = (),
     passes: Iterable[PassLike] = (),
     progress: Progress | None = None,
 ) -> Result:
     """Lower `model` for `target`, and verify the result. The caller's ModelProto is not changed.
+
+    With `split`, the result is a chain of NPU and host parts. If `split` is a folder, the chain is saved there.
 
     Raises NotLegalError, VerificationError (both carry a `report`) or InputError.
     """
@@ -61,12 +66,29 @@ def compile(
         max_cycles=max_cycles,
         max_weight_bytes=max_weight_bytes,
         max_host_ops=max_host_ops,
+        cut_at=(cut_at,) if isinstance(cut_at, str) else tuple(cut_at),
         passes=load_passes(passes),
         progress=progress or (lambda doing, done, total: None),
     )
     profile = load_target(target)
     with faults_named(options.passes):
+        if split:
+            return _split(load_model(model), profile, options, None if split is True else Path(split))
+        if options.cut_at:
+            raise InputError("--cut-at needs --split, which names the folder for the parts")
         return Compilation(load_model(model), profile, options).run()
+
+
+def _split(model: StoredModel, target: Target, options: Options, folder: Path | None) -> Result:
+    from convlower.compiler.splitting import Splitting
+    from convlower.partition.folder import require_usable
+
+    if folder:
+        require_usable(folder)
+    result = Splitting(model, target, options).run()
+    if folder:
+        result.save(folder)
+    return result
 
 
 def place(

@@ -61,6 +61,7 @@ ORDER = [
     "rules simulator",
     "lowering",
     "report",
+    "partition",
     "compiler",
     "api passes",
     "cli",

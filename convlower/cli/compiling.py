@@ -9,7 +9,7 @@ import click
 
 import convlower
 from convlower.cli import parameters, terminal
-from convlower.cli.outputs import refuse_harmful
+from convlower.cli.outputs import refuse_harmful, refuse_harmful_to_chain
 from convlower.cli.parameters import FILE
 from convlower.errors import ConvlowerError
 from convlower.support.files import replacing, staged
@@ -24,6 +24,8 @@ _BUDGET = click.IntRange(min=1)
 @parameters.model
 @parameters.target
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Default: MODEL's stem + .<target>.onnx, beside it.")
+@click.option("--split", type=FILE, metavar="DIR", help="Write NPU and host parts, with a manifest, to this folder.")
+@click.option("--cut-at", multiple=True, metavar="NAME", help="With --split: cut at this tensor, or behind this node.")
 @click.option("--report", "json_path", type=FILE, metavar="R.json", help="Write the report as JSON.")
 @click.option("--html", "html_path", type=FILE, metavar="R.html", help="Write the report as one offline page.")
 @click.option("--pack", type=FILE, metavar="W.clw", help="Write the Conv weights in the profile's format.")
@@ -64,6 +66,7 @@ def compile_command(
     model: Path,
     target: str,
     output: Path | None,
+    split: Path | None,
     json_path: Path | None,
     html_path: Path | None,
     pack: Path | None,
@@ -96,9 +99,12 @@ def compile_command(
     try:
         with terminal.progress("reading", quiet) as progress:
             source = load_model(model)
-            output = output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
+            others = {"--report": json_path, "--html": html_path, "--pack": pack}
+            if split:
+                refuse_harmful_to_chain(split, output, others)
+            destination = split or output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
             refuse_harmful(
-                {"--output": output, "--report": json_path, "--html": html_path, "--pack": pack},
+                {"--output": None if split else destination} | others,
                 [
                     *(("the source model's data", path) for path in source.files),
                     ("the source model", model),
@@ -108,9 +114,8 @@ def compile_command(
                 ],
             )
             given = {name: value for name, value in options.items() if value is not None}
-            result = convlower.compile(
-                source, profile, optimize=not no_optimize, verify=not no_verify, progress=progress, **given
-            )
+            given |= {"optimize": not no_optimize, "verify": not no_verify, "split": split is not None}
+            result = convlower.compile(source, profile, progress=progress, **given)
     except ConvlowerError as error:
         for path, content in tell(error.report).items() if error.report else ():
             with replacing(path) as file:
@@ -118,9 +123,9 @@ def compile_command(
         raise
     files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
     with staged(files):
-        result.save(output, external_data=external_data)
+        written = result.save(destination, external_data=external_data)
     if not quiet:
-        terminal.show(summary.of_files([output, *files]))
+        terminal.show(summary.of_files([*written, *files]))
 
 
 def _report_files(report: Report, title: str, json_path: Path | None, html_path: Path | None) -> dict[Path, bytes]:

@@ -65,7 +65,8 @@ def verify(
 ) -> None:
     """Check that LOWERED computes what SOURCE does.
 
-    Runs both in onnxruntime. Exits with 3 if they differ, or if either cannot be run.
+    LOWERED is a model, or a folder from --split. Runs both in onnxruntime. Exits with 3 if they differ, or if either
+    cannot be run.
     """
     from convlower.cli import summary
 

@@ -23,6 +23,18 @@ def refuse_harmful(outputs: Mapping[str, Path | None], inputs: Iterable[tuple[st
         taken[identity] = f"the file of {option}, {path}"
 
 
+def refuse_harmful_to_chain(folder: Path, output: Path | None, others: Mapping[str, Path | None]) -> None:
+    """The `others` may go into the folder of `--split`, but not under a name that a chain may have."""
+    from convlower.partition.folder import is_reserved, require_usable
+
+    if output:
+        raise InputError("--output names one model, and --split a folder of them; give one or the other")
+    require_usable(folder)
+    for option, path in others.items():
+        if path and is_reserved(folder, path):
+            raise InputError(f"{option} {path} would take a name that --split needs; choose another path")
+
+
 def _identity(path: Path) -> tuple[int, int] | str:
     """Equal for two names of one file, through links of either kind, and whether or not it exists yet."""
     try:

@@ -34,6 +34,8 @@ def of_compile(report: Report, model: str, verbose: bool) -> Iterator[Line]:
     if report.violations and (verbose or report.status != "not_legal"):
         yield from [[], [Toned(f"{counted(len(report.violations), 'violation')} left:", "caution")]]
         yield from _violations(report.violations, verbose)
+    if report.parts:
+        yield from [[], *_parts(report)]
     yield from _off_npu(Placement(report.host, report.unknown_place), verbose)
     yield from [[], *_remarks(wording.remarks(report))]
 
@@ -128,6 +130,14 @@ def _violations(violations: Sequence[Violation], verbose: bool) -> Iterator[Line
                 yield ["      ", Toned(f"cannot be mended: {each.reason}", "caution")]
         if hidden := len(members) - len(shown):
             yield ["    ", Toned(f"and {hidden:,} more; -v lists them", "faint")]
+
+
+def _parts(report: Report) -> Iterator[Line]:
+    for index, part in enumerate(report.parts):
+        yield ["  ", Toned(part.file.ljust(_TOPIC_WIDTH), "strong"), " ", wording.part(report, part)]
+        for cut in report.cuts:
+            if cut.part == index:
+                yield ["    ", Toned("cut at ", "faint"), f"{cut.tensor}: {wording.cut(cut)}"]
 
 
 def _off_npu(placement: Placement, verbose: bool) -> Iterator[Line]:

@@ -11,8 +11,8 @@ from convlower.report.refusals import refusal_lines
 from convlower.support.text import printable
 
 
-def refuse_violations(report: Report, refusals: Mapping[str, Decline], symbolic_inputs: Sequence[str]) -> None:
-    """The error's kind follows from the reason codes: a cause that an option removes goes first."""
+def refuse_mendable_by_options(report: Report, refusals: Mapping[str, Decline], symbolic_inputs: Sequence[str]) -> None:
+    """A cause that an option removes goes before all others. The error's kind follows from the reason code."""
     violations = report.violations
     for each in violations:
         if isinstance(refusals.get(each.node), NeedsSizes):
@@ -20,8 +20,11 @@ def refuse_violations(report: Report, refusals: Mapping[str, Decline], symbolic_
     for each in violations:
         if isinstance(refusals.get(each.node), TooManyNodes):
             raise BudgetError(printable(f"{each.node} ({each.op}): {each.reason}; --max-nodes raises the budget"))
-    if violations:
-        raise NotLegalError("\n".join(map(printable, refusal_lines(violations, report.target))))
+
+
+def refuse_violations(report: Report) -> None:
+    if report.violations:
+        raise NotLegalError("\n".join(map(printable, refusal_lines(report.violations, report.target))))
 
 
 def refuse_overspending(report: Report, options: Options) -> None:

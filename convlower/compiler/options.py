@@ -32,6 +32,7 @@ class Options:
     max_cycles: int | None
     max_weight_bytes: int | None
     max_host_ops: int | None
+    cut_at: tuple[str, ...]
     passes: tuple[Pass, ...]  # The caller's own.
     progress: Progress
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from convlower.compiler.attempts import Attempt, lower
 from convlower.compiler.calibration import calibrate
-from convlower.compiler.enforcement import refuse_overspending, refuse_violations
+from convlower.compiler.enforcement import refuse_mendable_by_options, refuse_overspending, refuse_violations
 from convlower.compiler.options import Options
 from convlower.compiler.result import Result
 from convlower.compiler.sparsify import measured, sparsified
@@ -25,7 +26,7 @@ from convlower.onnx_io.stored import StoredModel
 from convlower.onnx_io.surgeon import operated
 from convlower.onnx_io.writing import write_graph
 from convlower.profile import Target
-from convlower.report import Report
+from convlower.report import CoarseJoin, Report
 from convlower.report.figures import History, Ledger, io_changes, layer_reports
 from convlower.report.model import Status
 from convlower.rules import GraphPass, Pass, SurgeonPass, all_passes
@@ -51,18 +52,18 @@ class Compilation:
         options.progress("reading", 0, 0)
         lossy = options.prune_below is not None or options.sparsity is not None
         source, pruning = sparsified(original, options.prune_below, options.sparsity) if lossy else (original, None)
-        self._source = source  # What the result must equal.
+        self.source = source  # What the result must equal.
         self._compiled_already = self._is_compiled_already()
         self._template = source if self._compiled_already else standardised(source, options.input_shapes)
-        self._graph = read_graph(self._template, options.input_shapes)
+        self.graph = read_graph(self._template, options.input_shapes)
         if self._template is not source:
-            mark_counterparts(self._graph, source)
-        self._broken = Constraints(target).violations(self._graph, source.opset)
-        self._graph.sweep()
-        self._feeds = [] if options.inputs is None else load_feeds(options.inputs, self._graph.inputs)
+            mark_counterparts(self.graph, source)
+        self._broken = Constraints(target).violations(self.graph, source.opset)
+        self.graph.sweep()
+        self.feeds = [] if options.inputs is None else load_feeds(options.inputs, self.graph.inputs)
         self._edits: dict[str, str] = {}  # What passes on the whole graph did, by the source node's name.
-        self._before = Ledger(self._graph, target)
-        if options.max_cycles is not None and self._before.uncounted:
+        self.before = Ledger(self.graph, target)
+        if options.max_cycles is not None and self.before.uncounted:
             raise InputError("--max-cycles cannot be checked while sizes are symbolic; give them with --input-shape")
         self.report = Report(
             status="done",
@@ -71,27 +72,43 @@ class Compilation:
             weight_format=target.weights.format,
             source_opset=source.opset,
             opset=source.opset,
-            before=self._before.figures(),
+            before=self.before.figures(),
             lossy_pruning=pruning,
-            uncounted_layers=self._before.uncounted,
+            uncounted_layers=self.before.uncounted,
             frozen_inputs=frozen_inputs(source),
+            coarse_joins=_coarse_joins(self.graph),
         )
 
     def run(self) -> Result:
-        try:
-            model, attempt = (self._source, None) if self._compiled_already else self._lower()
-            audited = self._audit(model, attempt)
-            if not self._options.allow_violations:
-                symbolic = [value.name for value in self._graph.inputs if not is_static(value.shape)]
-                refuse_violations(self.report, attempt.refusals if attempt else {}, symbolic)
-            refuse_overspending(self.report, self._options)
+        options = self._options
+        with self.reporting():
+            model, audited, attempt = self.lower_and_audit()
+            if not options.allow_violations:
+                refuse_mendable_by_options(self.report, attempt.refusals if attempt else {}, self.symbolic_inputs)
+                refuse_violations(self.report)
+            refuse_overspending(self.report, options)
             del attempt  # Its plans hold copies of weights, and verification needs the room.
-            if self._options.verify:
-                self._verify(model)
+            if options.verify:
+                self.verify(lambda: verify(self.source, model, inputs=options.inputs, tolerance=options.tolerance))
+        return Result(model, [audited], self._target, self.report, self._original.files)
+
+    def lower_and_audit(self) -> tuple[StoredModel, Graph, Attempt | None]:
+        """The model whether or not it is legal, the graph that was read back from it, and how it came about."""
+        model, attempt = (self.source, None) if self._compiled_already else self._lower()
+        return model, self._audit(model, attempt), attempt
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """A verdict that is raised in the block gets the report as it is then."""
+        try:
+            yield
         except (NotLegalError, VerificationError) as error:
             error.report = replace(self.report, status=_STATUSES[type(error)], message=str(error))
             raise
-        return Result(model, audited, self._target, self.report, self._original.files)
+
+    @property
+    def symbolic_inputs(self) -> list[str]:
+        return [value.name for value in self.graph.inputs if not is_static(value.shape)]
 
     @property
     def _stamp(self) -> str:
@@ -99,23 +116,23 @@ class Compilation:
 
     def _is_compiled_already(self) -> bool:
         """A model that this target gave is only audited, so that a second compile changes nothing."""
-        if self._source.metadata.get(STAMP_KEY) != self._stamp or self._options.passes:
+        if self.source.metadata.get(STAMP_KEY) != self._stamp or self._options.passes:
             return False
-        graph = read_graph(self._source, self._options.input_shapes)
-        return not io_changes(graph, {}) and not Constraints(self._target).violations(graph, self._source.opset)
+        graph = read_graph(self.source, self._options.input_shapes)
+        return not io_changes(graph, {}) and not Constraints(self._target).violations(graph, self.source.opset)
 
     def _lower(self) -> tuple[StoredModel, Attempt]:
         options = self._options
         passes = all_passes(options.passes)
-        opset = _nearest_opset(self._template.opset, self._target)
-        settings = Settings(self._template.opset, opset, options.optimize, options.conv3d, has_data=bool(self._feeds))
+        opset = nearest_opset(self._template.opset, self._target)
+        settings = Settings(self._template.opset, opset, options.optimize, options.conv3d, has_data=bool(self.feeds))
         device = Device(self._target, settings)
         self._edit(passes, device)
-        attempt = lower(self._graph, device, passes, options)
+        attempt = lower(self.graph, device, passes, options)
         model = self._write(attempt)
         if scales := attempt.lowered.pending_scales:
             options.progress("calibrating", 0, 0)
-            calibrate(attempt.lowered.graph, model, scales, [to_source(self._source, feed) for feed in self._feeds])
+            calibrate(attempt.lowered.graph, model, scales, [to_source(self.source, feed) for feed in self.feeds])
             model = self._write(attempt)
         model.annotate(STAMP_KEY, self._stamp)
         return model, attempt
@@ -124,12 +141,12 @@ class Compilation:
         """Run the passes on the whole graph."""
         for each in passes:
             if isinstance(each, GraphPass):
-                each.edit(self._graph, device)
-                self._graph.sweep()
-            elif isinstance(each, SurgeonPass) and each.applies(self._graph, device):
-                self._graph, self._template, folded = operated(self._graph, self._template, each.edit, self._target)
+                each.edit(self.graph, device)
+                self.graph.sweep()
+            elif isinstance(each, SurgeonPass) and each.applies(self.graph, device):
+                self.graph, self._template, folded = operated(self.graph, self._template, each.edit, self._target)
                 self._edits |= folded
-        self._edits = {node.origin: node.rule for node in self._graph.walk() if node.rule} | self._edits
+        self._edits = {node.origin: node.rule for node in self.graph.walk() if node.rule} | self._edits
 
     def _write(self, attempt: Attempt) -> StoredModel:
         lowered = attempt.lowered
@@ -159,25 +176,25 @@ class Compilation:
         self.report = replace(
             self.report,
             opset=model.opset,
-            after=after.figures(source=self._before),
-            io=io_changes(self._graph, _layouts(attempt) if attempt else {}),
-            layers=layer_reports(self._before, after, History(self._broken, self._edits, steps, reasons), self._target),
+            after=after.figures(source=self.before),
+            io=io_changes(self.graph, _layouts(attempt) if attempt else {}),
+            layers=layer_reports(self.before, after, History(self._broken, self._edits, steps, reasons), self._target),
             violations=remaining,
             host=host,
             unknown_place=unknown,
         )
         return audited
 
-    def _verify(self, model: StoredModel) -> None:
+    def verify(self, comparison: Callable[[], Verification]) -> None:
         options = self._options
         options.progress("verifying", 0, 0)
         try:
-            self._note(verify(self._source, model, inputs=options.inputs, tolerance=options.tolerance))
+            self._note(comparison())
         except VerificationError as error:
             self._note(error.verification)
             raise
         if (pruning := self.report.lossy_pruning) is not None:
-            pruning = measured(self._original, self._source, pruning, options.inputs)
+            pruning = measured(self._original, self.source, pruning, options.inputs)
             self.report = replace(self.report, lossy_pruning=pruning)
 
     def _note(self, verification: Verification | None) -> None:
@@ -187,12 +204,20 @@ class Compilation:
         self.report = replace(self.report, verification=verification, layers=layers)
 
 
-def _nearest_opset(own: int, target: Target) -> int:
+def nearest_opset(own: int, target: Target) -> int:
     """The source's own, or else the nearest below it, or else the nearest above."""
     below = target.opset.at_most(own)
     if below is not None and below >= OLDEST_OPSET:
         return below
     return target.opset.at_least(own) or below or own
+
+
+def _coarse_joins(graph: Graph) -> list[CoarseJoin]:
+    if not any(node.op == "QuantizeLinear" for node in graph.nodes):
+        return []
+    from convlower.partition.joins import quantized_coarse
+
+    return list(quantized_coarse(graph))
 
 
 def _layouts(attempt: Attempt) -> dict[str, Layout]:

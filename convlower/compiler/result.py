@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 
 from convlower import packing
+from convlower.errors import InputError
 from convlower.graph.ir import Array, Graph
 from convlower.onnx_io import io_layout
 from convlower.onnx_io.stored import StoredModel
@@ -17,32 +20,68 @@ from convlower.profile import Target
 from convlower.report import Report
 from convlower.support.files import StrPath
 
+if TYPE_CHECKING:
+    from convlower.partition.chain import Chain
+
 
 class Result:
+    """One lowered model; or, from `split`, a `chain` of parts."""
+
     def __init__(
-        self, stored: StoredModel, graph: Graph, target: Target, report: Report, sources: tuple[Path, ...]
+        self,
+        made: StoredModel | Chain,
+        on_npu: Sequence[Graph],
+        target: Target,
+        report: Report,
+        sources: Sequence[Path],
     ) -> None:
-        self._stored, self._graph = stored, graph
+        self._made, self._on_npu = made, on_npu
+        self.chain = None if isinstance(made, StoredModel) else made
         self.target, self.report = target, report
-        self.source_files = sources
+        self.source_files = tuple(sources)
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The lowered model, with all its weights. Changing it does not change what `save` writes."""
-        return self._stored.to_proto()
+        if not isinstance(self._made, StoredModel):
+            raise InputError("a split gives several models: see the result's `parts`")
+        return self._made.to_proto()
 
-    def save(self, path: StrPath, *, external_data: bool = False) -> None:
-        """Write the model whole or not at all. One over 2 GB gets a data file beside it, as does any on request."""
-        self._stored.save(path, external_data, spare=self.source_files)
+    @cached_property
+    def parts(self) -> list[onnx.ModelProto]:
+        """The models of a chain in their order, or else the one model."""
+        return [self.model] if self.chain is None else [each.to_proto() for each in self.chain.models]
+
+    def save(self, path: StrPath, *, external_data: bool = False) -> list[Path]:
+        """Write the model, or the folder of a chain, whole or not at all. Gives what it wrote.
+
+        A model over 2 GB gets a data file beside it, as does any on request.
+        """
+        if isinstance(self._made, StoredModel):
+            self._made.save(path, external_data, spare=self.source_files)
+            return [Path(path)]
+        return self._made.save(path, external_data, spare=self.source_files)
 
     def packed_weights(self) -> bytes:
         """The Conv weights as a .clw file, in the profile's `weights.format`."""
-        return packing.pack(conv_weights(self._graph), self.target.weights.format)
+        weights = [conv_weights(graph) for graph in self._on_npu]
+        if self.chain is not None and weights[1:]:  # Two parts may each have a weight of one name.
+            files = [part.file for part in self.chain.manifest.parts if part.runs_on == "npu"]
+            pairs = zip(files, weights, strict=True)
+            weights = [[replace(each, name=f"{file}/{each.name}") for each in own] for file, own in pairs]
+        return packing.pack([each for own in weights for each in own], self.target.weights.format)
 
     def to_lowered(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """Inputs or outputs in the source's shapes, as the lowered model has them."""
-        return io_layout.to_lowered(self._stored, arrays)
+        return io_layout.to_lowered(self._with_layouts, arrays)
 
     def to_source(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """Inputs or outputs of the lowered model, in the source's shapes."""
-        return io_layout.to_source(self._stored, arrays)
+        return io_layout.to_source(self._with_layouts, arrays)
+
+    @property
+    def _with_layouts(self) -> StoredModel:
+        if isinstance(self._made, StoredModel):
+            return self._made
+        io_layout.record_layouts(holder := StoredModel(onnx.ModelProto()), self._made.manifest.io)
+        return holder

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convlower.device.cost import Cost, peak_memory
+from convlower.device.cost import Cost, node_cost, peak_memory
 from convlower.device.legality import Violation
 from convlower.device.placement import Placer
 from convlower.graph.ir import Graph, Value
@@ -33,14 +33,17 @@ class _Tally:
 class Ledger:
     """The costs of a graph as it is now. Later edits to the graph do not change them."""
 
-    def __init__(self, graph: Graph, target: Target, origins: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, target: Target, origins: Mapping[str, str] | None = None, on_host: bool = False
+    ) -> None:
         self._target, self._total = target, _Tally()
         self.by_origin: defaultdict[str, _Tally] = defaultdict(_Tally)
         self.ops = {node.name: node.op for node in graph.walk() if not node.outputs[0].constant}
         self.uncounted = sum(not node.outputs[0].size for node in graph.walk() if windows.weight_of(node))
         peaks, placer = peak_memory(graph, target), Placer(target)
         for node in graph.walk():
-            cost, weights = placer.cost(node), stored_weights(node)
+            cost = node_cost(node, target, on_host=True) if on_host else placer.cost(node)
+            weights = stored_weights(node)
             stored = (
                 each
                 for value in node.operands

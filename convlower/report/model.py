@@ -13,6 +13,7 @@ from convlower.verification import Difference, Verification
 
 REPORT_VERSION = 1
 Status = Literal["done", "not_legal", "over_budget", "not_verified"]
+Side = Literal["npu", "host"]
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,39 @@ class LossyPruning:
 
 
 @dataclass(frozen=True)
+class PartReport:
+    """One model of a chain."""
+
+    file: str
+    runs_on: Side
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    opset: int
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A tensor that one part gives to later ones, by the source's names."""
+
+    tensor: str
+    node: str  # The node that makes it.
+    readers: Sequence[str]  # The nodes that read it in later parts.
+    part: int  # The part that gives it, counted from 0.
+    dtype: str
+    shape: Sequence[int]  # As it is passed. A size that is not fixed is -1.
+
+
+@dataclass(frozen=True)
+class CoarseJoin:
+    """A Concat whose result is quantized too coarsely for one of its operands."""
+
+    node: str
+    tensor: str  # That operand.
+    steps: float  # How many of the result's quantization steps its whole range spans.
+
+
+@dataclass(frozen=True)
 class Report:
     status: Status
     message: str
@@ -99,6 +133,9 @@ class Report:
     host: Sequence[HostOperator] = field(default_factory=list)  # The operators that run on the host.
     unknown_place: Sequence[HostOperator] = field(default_factory=list)  # The profile does not say where these run.
     frozen_inputs: Sequence[str] = field(default_factory=list)  # Inputs whose default values became constants.
+    parts: Sequence[PartReport] = field(default_factory=list)  # Empty unless the model was split.
+    cuts: Sequence[Cut] = field(default_factory=list)
+    coarse_joins: Sequence[CoarseJoin] = field(default_factory=list)  # Faults of a quantized source.
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

@@ -22,7 +22,9 @@ def refusal_lines(violations: Sequence[Violation], target: str) -> Iterator[str]
         yield from _cause(members)
     if len(causes) > _CAUSES_SHOWN:
         yield f"  and {len(causes) - _CAUSES_SHOWN} more causes; -v lists every violation"
-    if any(each.op not in _NOT_OF_A_NODE for each in violations):
+    # A split takes nodes off the NPU. It does not make the rest any smaller.
+    too_large = any(each.op == "model" and each.limit.startswith("memory.") for each in violations)
+    if not too_large and any(each.op not in _NOT_OF_A_NODE for each in violations):
         yield "  --split DIR leaves these nodes to the host, and gives the rest to the NPU"
 
 

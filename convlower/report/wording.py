@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from convlower.device.legality import Violation
 from convlower.device.placement import HostOperator, Placement
-from convlower.report.model import Alternative, Figures, IoChange, LayerReport, LossyPruning, Report
+from convlower.report.model import Alternative, Cut, Figures, IoChange, LayerReport, LossyPruning, PartReport, Report
 from convlower.verification import Difference, Verification
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -58,9 +58,31 @@ def verdict(report: Report) -> tuple[str, Tone]:
     parts = [legal, "verified" if report.verification else "UNVERIFIED"]
     parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
     parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
+    if report.parts[1:]:
+        parts.append(f"in {len(report.parts)} parts")
+    if _is_all_host(report):
+        parts.append("nothing on the NPU")
     if not report.violations or report.host or report.unknown_place:
         parts.append(whereabouts(Placement(report.host, report.unknown_place)))
     return ", ".join(parts), "caution" if any(caveats(report)) else "good"
+
+
+def _is_all_host(report: Report) -> bool:
+    return {part.runs_on for part in report.parts} == {"host"}
+
+
+def part(report: Report, each: PartReport) -> str:
+    """Where it runs, and how much of the model it is."""
+    figures, work = each.figures, report.after.multiplications if report.after else 0
+    of_work = f", {share(figures.multiplications / work)} of the Conv work" if work else ""
+    return f"on the {'NPU' if each.runs_on == 'npu' else 'host'}: {counted(figures.nodes, 'node')}{of_work}"
+
+
+def cut(each: Cut) -> str:
+    """All but the tensor's name."""
+    sizes = shape(["?" if size < 0 else size for size in each.shape])
+    readers = ", ".join([*each.readers[:_LAYERS_NAMED], *["..."] * (len(each.readers) > _LAYERS_NAMED)])
+    return f"{each.dtype} {sizes}, after node {each.node}" + (f", before {readers}" if readers else "")
 
 
 def whereabouts(placement: Placement) -> str:
@@ -74,13 +96,20 @@ def off_npu(placement: Placement) -> dict[str, Sequence[HostOperator]]:
 
 
 def grouped_by_reason(operators: Sequence[HostOperator]) -> dict[str, list[str]]:
-    """The source's nodes, under a heading for each operator and reason. The commonest come first."""
-    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    """The source's nodes, under a heading for each reason. The commonest come first."""
+    groups: defaultdict[str, list[HostOperator]] = defaultdict(list)
     for each in operators:
         # What was found differs from node to node, and the rule that it breaks does not.
-        groups[each.op, each.reason.partition(", found ")[0]].append(each.node)
+        groups[each.reason.partition(", found ")[0]].append(each)
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
-    return {f"{len(nodes):,} {op}: {reason}": list(dict.fromkeys(nodes)) for (op, reason), nodes in ordered}
+    return {
+        f"{_tally(each.op for each in members)}: {reason}": list(dict.fromkeys(each.node for each in members))
+        for reason, members in ordered
+    }
+
+
+def _tally(ops: Iterable[str]) -> str:
+    return ", ".join(f"{number:,} {op}" for op, number in Counter(ops).most_common())
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -119,6 +148,11 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield Remark("frozen", f"{counted(len(frozen), 'input')} with a default, used as weights or shapes: {named}")
     if report.opset != report.source_opset:
         yield Remark("opset", f"{report.source_opset} -> {report.opset}")
+    if _is_all_host(report):
+        yield Remark("no NPU", "the NPU can run none of this model's layers, so all of it is one host part", "caution")
+    for join in report.coarse_joins:
+        text = f"the source quantizes {join.node} so coarsely that all of {join.tensor} spans {join.steps:.2g} steps"
+        yield Remark("coarse join", f"{text}; --split the float model, and quantize its NPU parts", "caution")
     if report.lossy_pruning:
         yield from _pruning(report.lossy_pruning)
     if report.verification:
@@ -209,7 +243,7 @@ def grouped(violations: Sequence[Violation]) -> dict[str, list[Violation]]:
         groups[each.limit, each.allowed, each.mendable].append(each)
     headed = {}
     for (limit, allowed, mendable), members in groups.items():
-        ops = ", ".join(f"{number:,} {op}" for op, number in Counter(each.op for each in members).most_common())
+        ops = _tally(each.op for each in members)
         headed[f"{limit} allows {allowed} ({ops}){'; compile mends this' if mendable else ''}"] = members
     return headed
 

@@ -46,6 +46,21 @@ def staged(files: Mapping[Path, bytes]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[bool]:
+    """Keep other runs out of a folder, on a system that can lock one. Yields whether it is still there by then."""
+    is_replaced = False
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            is_replaced = not os.path.samestat(os.fstat(descriptor), folder.stat())
+        yield not is_replaced and folder.is_dir()
+
+
 def _sync(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
