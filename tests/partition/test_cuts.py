@@ -40,8 +40,8 @@ def test_what_the_npu_cannot_run_goes_to_the_host_as_it_was(place):
 def test_a_node_that_a_rewrite_brings_onto_the_npu_stays_there():
     net, x = start()
     wide = net.Conv(x, net.weights(8, 8, 7, 7) / 64, pads=[3] * 4)
-    profile = target(ops={"Erf": "host", "Sub": "host"}, conv={"kernel": {"max": 3}}, other_windows="host")
-    result = split(net.model(net.Erf(net.Sub(wide, net.weights(8, 1, 1)))), profile)
+    profile = target(ops={"Erf": "host", "HardSwish": "host"}, conv={"kernel": {"max": 3}}, other_windows="host")
+    result = split(net.model(net.Erf(net.HardSwish(wide))), profile)
     assert sides(result) == "npu host" and operators(result)[1] == {"Erf"}
 
 
@@ -94,7 +94,7 @@ def test_parallel_host_operators_share_a_part_and_a_skip_makes_no_cycle():
 
 def test_a_move_that_only_the_host_has_does_not_take_its_reader_along():
     net, x = start()
-    model = net.model(layer(net, net.Relu(net.Transpose(x, perm=[0, 3, 1, 2]))))
+    model = net.model(layer(net, net.Relu(net.Transpose(x, perm=[0, 2, 1, 3]))))
     result = split(model, target(ops={"Transpose": "host", "Slice": False, "Split": False}))
     assert operators(result)[1:] == [{"Transpose"}, {"Relu", "Conv"}]
 
