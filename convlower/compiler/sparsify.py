@@ -16,8 +16,9 @@ from convlower.graph.ir import Array, Names, Node, Value
 from convlower.layers import windows
 from convlower.layers.filters import Scales
 from convlower.layers.quantization import stored_form
+from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.io_layout import IO_KEY
-from convlower.onnx_io.reading import flattened, read_graph
+from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 from convlower.report.model import LossyPruning
 from convlower.verification import Inputs

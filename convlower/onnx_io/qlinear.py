@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
+from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.qoperators import form_of
-from convlower.onnx_io.reading import flattened
 from convlower.onnx_io.standard_form import nodes_of
 from convlower.onnx_io.stored import StoredModel
 

@@ -10,11 +10,10 @@ from convlower.errors import NotLegalError
 from convlower.graph.ir import Graph
 from convlower.onnx_io.defaults import frozen_among, stored_shapes
 from convlower.onnx_io.functions import flattened
-from convlower.onnx_io.ordering import needs
 from convlower.onnx_io.reader import FIRST_UNBATCHED_SCAN, InputShapes, Reader
 from convlower.onnx_io.stored import StoredModel, load_model, nested_graphs
 
-__all__ = ["OLDEST_OPSET", "flattened", "frozen_inputs", "modernised", "needs", "read_graph", "true_inputs"]
+__all__ = ["OLDEST_OPSET", "flattened", "frozen_inputs", "modernised", "read_graph", "true_inputs"]
 
 OLDEST_OPSET = 11
 
@@ -42,6 +41,7 @@ def modernised(model: StoredModel, opset: int = OLDEST_OPSET) -> StoredModel:
     from onnx import version_converter
 
     model = flattened(model)  # The converter drops local functions.
+    read_graph(model)  # A model that is not valid is told so here. onnx 1.18's converter would crash on some.
     ops = {node.op_type for graph in nested_graphs(model.skeleton.graph) for node in graph.node}
     if "Scan" in ops and model.opset < FIRST_UNBATCHED_SCAN:
         _refuse_opset(model, opset, "its Scan has a batch axis, which the converter takes out of the model's inputs")
@@ -52,5 +52,4 @@ def modernised(model: StoredModel, opset: int = OLDEST_OPSET) -> StoredModel:
 
 
 def _refuse_opset(model: StoredModel, opset: int, why: str) -> NoReturn:
-    read_graph(model)  # If the model is not valid at its own opset, this says so instead.
     raise NotLegalError(f"opset {model.opset} is too old; export at {opset} or later ({why})")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convlower.graph.ir import Array, Names
+from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 _NEWEST_IR_FOR_ALL_RUNTIMES = 10
@@ -32,6 +33,8 @@ class Session:
         del skeleton.graph.output[:], skeleton.graph.value_info[:]
         for name in self._wanted:
             skeleton.graph.output.add(name=name)
+        if model.opset in AFFECTED_OPSETS:
+            respell_average_pools(skeleton.graph)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # The file's order, so memory can be foreseen.

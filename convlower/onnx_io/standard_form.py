@@ -8,9 +8,10 @@ from onnx import NodeProto
 
 from convlower.graph.ir import Counterpart, Graph
 from convlower.onnx_io import fused, qoperators
+from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
 from convlower.onnx_io.reader import InputShapes, Replacer
-from convlower.onnx_io.reading import flattened, modernised
+from convlower.onnx_io.reading import modernised
 from convlower.onnx_io.replacement import Rule
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 

@@ -12,7 +12,8 @@ from convlower.errors import InputError, VerificationError
 from convlower.graph.ir import UNKNOWN, Array, Graph, Node, Value
 from convlower.layers import Conv, windows
 from convlower.onnx_io.cutting import Cutter
-from convlower.onnx_io.reading import flattened, modernised, read_graph
+from convlower.onnx_io.functions import flattened
+from convlower.onnx_io.reading import modernised, read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.onnx_io.writing import write_graph
 from convlower.profile import Target, load_target

@@ -9,7 +9,7 @@ from support.net import Net
 from support.targets import NPU
 
 import convlower
-from convlower.onnx_io.reading import flattened
+from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.stored import load_model
 
 
