@@ -140,7 +140,12 @@ def _added(b: Builder, conv: Conv, terms: Terms) -> Tensor:
 def _stacked(b: Builder, conv: Conv, terms: Terms) -> Tensor:
     if conv.tap_mask is not None:
         terms = [(tap, frame) for tap, frame in terms if not _planes(conv, [tap]).is_zero] or terms[:1]
-    return b.apply(_planes(conv, [tap for tap, _ in terms]), concat_groups(b, [x for _, x in terms], conv.groups))
+    taps, stack = [tap for tap, _ in terms], concat_groups(b, [x for _, x in terms], conv.groups)
+    if conv.groups > 1 or NO_TAP in taps or taps != list(range(taps[0], taps[-1] + 1)):
+        return b.apply(_planes(conv, taps), stack)
+    # Frames at the ends take some channels of the weights of those in the middle, which needs no copy in memory.
+    channels = range(taps[0] * conv.group_in, (taps[-1] + 1) * conv.group_in)
+    return b.apply(_planes(conv, range(conv.kernel[0])).some_channels(range(conv.group_out), channels), stack)
 
 
 def _planes(conv: Conv, taps: Sequence[int]) -> Conv:
