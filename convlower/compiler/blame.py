@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 from convlower.compiler.attempts import Attempt
 from convlower.graph.ir import Node
-from convlower.graph.ops import Trait, has, ops_with
+from convlower.graph.ops import Trait, is_standard, ops_with
 from convlower.lowering.plans import Step, Treatment
 from convlower.onnx_io.signatures import obstacle
 from convlower.report import Report
 from convlower.report.refusals import broken_limit
 
-_MOVES = ops_with(Trait.SELECTS)
+_MOVES = set(ops_with(Trait.SELECTS)) - {"MaxPool"}
+
+
+class Doubt(IntEnum):
+    """How likely a fault is to go away once others have. The surest are dealt with first."""
+
+    NONE = 0  # It lies in what the node computes.
+    A_MOVE = 1  # The node is a move, which may have to be made only because of a layout or a neighbour.
+    AROUND_IT = 2  # It lies in moves that were made around the node's own work.
 
 
 class Fault(NamedTuple):
     node: Node  # Of the graph that was lowered.
     reason: str
-    # Otherwise it lies in what was made around the node, such as a reshape for a neighbour, and may go with that one.
-    in_itself: bool
+    doubt: Doubt
 
 
 def faults(report: Report, attempt: Attempt, opset: int) -> Iterator[Fault]:
@@ -30,26 +38,35 @@ def faults(report: Report, attempt: Attempt, opset: int) -> Iterator[Fault]:
     for broken in report.violations:
         reason = f"illegal on the NPU: {broken_limit(broken.limit, broken.allowed, broken.observed)}"
         if broken.op == "input":
-            yield from (Fault(node, reason, False) for node in readers.get(broken.node, ()) if node)
+            yield from (_doubtful(node, reason) for node in readers.get(broken.node, ()) if node)
         elif broken.op != "model" and (step := steps.get(broken.node)):
-            nodes = [step.node] if step.refusal else _culprits(step, None, steps)
-            yield from (Fault(node, reason, step.refusal is not None) for node in nodes)
+            if step.refusal:
+                yield Fault(step.node, reason, Doubt.NONE)
+            else:
+                yield from (_doubtful(node, reason) for node in _culprits(step, None, steps))
     for off in (*report.host, *report.unknown_place):
         if (step := steps.get(off.node)) is None:
             continue
-        if step.treatment is Treatment.KEPT and step.node.op == off.op:
-            yield Fault(step.node, off.reason, True)
-        else:
-            for node in _culprits(step, off.op, steps):
-                yield Fault(node, off.reason if node.op == off.op else f"it needs a {off.op}; {off.reason}", False)
+        is_own = off.op not in _MOVES or (step.treatment is Treatment.KEPT and step.node.op == off.op)
+        for node in [step.node] if is_own else _culprits(step, off.op, steps):
+            reason = off.reason if node.op == off.op else f"it would need {off.op}; {off.reason}"
+            yield Fault(node, reason, Doubt.NONE) if is_own else _doubtful(node, reason)
     for node in attempt.lowered.graph.walk() if attempt.opset != opset else ():
         if (why := obstacle(node, attempt.opset, opset)) and node.origin in steps:
-            yield Fault(steps[node.origin].node, f"illegal on the NPU: {why}", True)
+            yield Fault(steps[node.origin].node, f"illegal on the NPU: {why}", Doubt.NONE)
+
+
+def is_move(node: Node) -> bool:
+    return node.op in _MOVES and is_standard(node)
+
+
+def _doubtful(node: Node, reason: str) -> Fault:
+    return Fault(node, reason, Doubt.A_MOVE if is_move(node) else Doubt.AROUND_IT)
 
 
 def _culprits(step: Step, op: str | None, steps: Mapping[str, Step]) -> list[Node]:
     """A move is put off until a node needs its result, and is then made in that node's name. It is the move's fault."""
-    if op == step.node.op or (op is not None and op not in _MOVES):
+    if op == step.node.op:
         return [step.node]
     put_off: dict[Node, None] = {}
     pending = [step]
@@ -61,5 +78,5 @@ def _culprits(step: Step, op: str | None, steps: Mapping[str, Step]) -> list[Nod
             if not all(result.materialised for result in before.choice.results):
                 put_off[before.node] = None
                 pending.append(before)
-    moves = [node for node in (step.node, *put_off) if has(node, Trait.SELECTS) and node.op != "MaxPool"]
+    moves = list(filter(is_move, (step.node, *put_off)))
     return [node for node in moves if node.op == op] or moves or [step.node]

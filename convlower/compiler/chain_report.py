@@ -39,7 +39,7 @@ def chain_report(
         if report := on_npu.get(stage):
             assert report.after is not None
             figures = report.after
-            layers += report.layers
+            layers += (each for each in report.layers if each.name in whole.before.ops)
         else:
             graph = read_graph(model, pin_batch=False)
             graph.sweep()

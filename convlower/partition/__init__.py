@@ -2,7 +2,7 @@
 
 source.py, stages.py, mincut.py     the source's nodes, and the part that each goes to
 requests.py, joins.py               cuts that the user asks for, and those that 8 bits call for
-hosts.py                            host parts that meet the NPU's shapes
+adapting.py                         parts that take and give tensors in other shapes than the source's
 manifest.py, folder.py, chain.py    the chain as it is stored and run
 verifying.py                        the chain against its source
 """

@@ -20,6 +20,7 @@ from convlower.report.model import Side
 _SPARED_SHARE = 0.02  # Of all multiplications: the most that is left to the host in order to save parts.
 _PROHIBITIVE = 1 << 62  # The bytes of a tensor that cannot cross.
 _TOO_LITTLE = "too little work for an NPU part of its own"
+_UNSIZED = "it reads a tensor whose type or sizes are known only at run time"
 _FOLLOWS = "cheap, and on the host it saves a part or data across a cut"
 
 
@@ -192,9 +193,12 @@ def _stranded(source: Source, stages: list[Stage]) -> dict[int, str]:
         for name in stage.inputs:
             if name in source.makers and not source.can_enter_npu(name):
                 readers = set(source.readers[name]).intersection(stage.nodes)
-                found |= dict.fromkeys(readers, "it reads a tensor whose type or sizes are known only at run time")
+                found |= dict.fromkeys(readers, _UNSIZED)
         for name in stage.outputs:
             read_later = not set(source.readers.get(name, ())).issubset(stage.nodes)
             if read_later and name in source.makers and not source.can_cross(name):
                 found[source.makers[name]] = "its result cannot be passed to another part"
+    for node in source.nodes:  # What these make in turn.
+        if any(source.makers.get(name) in found and not source.can_enter_npu(name) for name in source.operands[node]):
+            found.setdefault(node, _UNSIZED)
     return found

@@ -27,7 +27,7 @@ from convlower.verification.feeds import Feed, load_feeds
 from convlower.verification.interface import require_same_names
 from convlower.verification.reference import Reference
 from convlower.verification.samples import Sample, noise_samples, own_samples
-from convlower.verification.stepper import arrays_of, holds_nan
+from convlower.verification.stepper import Stepper, arrays_of, holds_nan
 
 
 def verify(
@@ -136,10 +136,18 @@ class _ChainCheck:
         got = {name: io[name].restore(passed[name]) if name in io else passed[name] for name in want}
         comparisons = self._compared(got, want)
         if not all(each.difference.passed for each in comparisons):
-            for each in self._compared(self._run_stretches(sample.feed), want):
+            for each in self._compared(self._run_stretches(sample.feed), self._stopping_at_cuts(sample.feed)):
                 if not (wrong := each.difference).passed:
                     raise VerificationError(f"the chain diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}")
         return [each.accepted() for each in comparisons]
+
+    def _stopping_at_cuts(self, feed: Feed) -> dict[str, Any]:
+        """The source's outputs. onnxruntime rounds a float16 tensor only where it hands it out, as a chain must."""
+        stops = [*(part.outputs for part in self._manifest.parts), self._manifest.outputs]
+        stepper = Stepper(self._reference.sized_for(feed).cutter, "source", stops, feed)
+        for _ in self._manifest.parts:
+            stepper.advance()
+        return stepper.advance()
 
     def _run_stretches(self, feed: Feed) -> dict[str, Any]:
         try:

@@ -145,6 +145,7 @@ def test_an_input_with_a_default_may_be_fed_or_left_out():
     result = split(model)
     assert result.chain.manifest.optional_inputs == ["gain"]
     feed = {"x": noise(model)["x"]}
+    result = convlower.compile(model, NO_ERF, split=True, inputs=feed)
     assert_close(*result.chain.run(feed).values(), *run(model, feed).values())
 
 
@@ -160,6 +161,47 @@ def test_the_host_reshapes_what_the_npu_cannot_hold(layout):
     assert set(result.chain.manifest.io) == {"x"}
     assert all(len(cut.shape) == 4 for cut in result.report.cuts)
     assert "erf" in [node.name for node in result.parts[1].graph.node]
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_layout_does_the_reshapes_that_a_rewrite_needs_at_the_edges(quantized):
+    net = Net()
+    x = net.input(1, 4, 20)
+    x = net.rounded(x, 1 / 16) if quantized else x
+    for index in range(4):
+        x = quantized_layer(net, x, 3) if quantized else net.Conv(x, net.weights(4, 4, 3) / 8)
+        if index == 1:
+            x = net.rounded(net.Erf(x), 1 / 64) if quantized else net.Erf(x)
+    model = net.model(x)
+    result = split(model, target(ops={"Erf": "host", "Reshape": "host"}), inputs=noise(model))
+    assert sides(result) == "npu host npu" and "Conv" not in operators(result)[1]
+    assert set(result.chain.manifest.io) == {"x", x}
+
+
+def test_frames_are_passed_where_the_default_layout_needs_a_move_on_the_host():
+    net = Net()
+    model = net.model(net.Erf(net.Conv(net.input(1, 8, 4, 4, 4), net.weights(8, 8, 3, 1, 1) / 16)))
+    on_channels = {op: {"npu_if": {"axes": [1]}} for op in ("Slice", "Split", "Concat")}
+    result = split(model, target(ops=dict.fromkeys(["Erf", "Transpose", "Reshape"], "host") | on_channels))
+    assert sides(result) == "npu host" and result.chain.manifest.io["x"].shape == (1, 32, 4, 4)
+
+
+def test_a_custom_operator_and_what_is_unknown_behind_it_go_to_the_host():
+    net, x = start()
+    model = net.model(layer(net, layer(net, net.node("Mine", x, domain="own"))), infer=False)
+    model.opset_import.add(domain="own", version=1)
+    result = convlower.compile(model, NO_ERF, split=True, verify=False)
+    assert operators(result) == [{"Conv"}, {"Mine", "Conv"}]
+    model.graph.value_info.append(helper.make_tensor_value_info("mine1_out", 1, [1, 8, 8, 8]))
+    assert sides(convlower.compile(model, NO_ERF, split=True, verify=False)) == "npu host npu"
+
+
+def test_lossy_pruning_and_an_old_opset_reach_every_part():
+    net, x = start(opset=9)
+    model = net.model(layer(net, net.Erf(net.Clip(x, min=-1.0, max=1.0))))
+    result = convlower.compile(model, NO_ERF, split=True, sparsity=0.5)
+    assert [part.opset for part in result.report.parts] == [11, 9, 11]
+    assert [layer.sparsity for layer in result.report.layers if layer.op == "Conv"] == [0.5, 0.5]
 
 
 def test_a_body_on_the_host_reads_tensors_of_the_npu():
@@ -178,8 +220,8 @@ def test_a_body_on_the_host_reads_tensors_of_the_npu():
     assert sides(result) == "npu host npu" and cuts(result)[0] == x
 
 
-def quantized_layer(net, x):
-    weights = net.DequantizeLinear(net.weights(4, 4, 1, 1).astype(np.int8), 1 / 4, np.int8(0))
+def quantized_layer(net, x, *kernel):
+    weights = net.DequantizeLinear(net.weights(4, 4, *(kernel or (1, 1))).astype(np.int8), 1 / 4, np.int8(0))
     return net.rounded(net.Conv(x, weights), 1 / 8)
 
 
@@ -343,3 +385,11 @@ def test_the_minimum_cut_is_the_least_of_all():
         least = min(capacities[side][:, ~side].sum() for side in every)
         for side in (np.array([v in first for v in vertices]), np.array([v not in last for v in vertices])):
             assert capacities[side][:, ~side].sum() == least
+
+
+def test_rounding_to_float16_at_a_cut_is_no_fault():
+    net = Net(dtype=np.float16)
+    lifted = net.Add(net.conv(net.input(1, 2, 4, 4), 2, 2, 1, 1), 1000.0, name="lifted")
+    model = net.model(net.Sub(lifted, 1000.0))
+    result = convlower.compile(model, NO_ERF, split=True, cut_at="lifted")
+    assert result.report.verification.outputs[0].excused

@@ -1,4 +1,4 @@
-"""A host part takes and gives tensors in the shapes that the NPU holds them in, and reshapes them itself."""
+"""A stretch of the source that takes and gives tensors in the NPU's layouts, and reshapes them itself."""
 
 from __future__ import annotations
 
