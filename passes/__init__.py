@@ -83,6 +83,7 @@ _FOR_OPERATORS = (
     expansions.mish,
     expansions.swish,
     expansions.celu,
+    expansions.bound_as_clip,
     expansions.or_equal,
     expansions.sum_of_many,
     expansions.mean_of_many,

@@ -2,53 +2,250 @@ format: 1
 name: rk3588
 description: Rockchip RK3588
 evidence: vendor_compiler
+sweep: {agreed: 284, probes: 287}
 sdk_version: rknn-toolkit2 2.5.0
 sources:
-  - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, pages 58-91
+  - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, chapters 3 and 4
   - airockchip/rknn-toolkit2 at 59a913d, doc/RKNNToolKit2_OP_Support-2.3.2.md and CHANGELOG.md
-  - trial builds with rknn-toolkit2 2.5.0 in float16, for everything marked "seen" or "fitted"
+  - trial builds with rknn-toolkit2 2.5.0 in float16, which decide where the documents differ
 
+# The limits are the toolkit's, which lowers much that the documents forbid. What crashes it, or makes it log a
+# register overflow, is illegal. A bound on a size lies between two sizes that were tried, or is the documents'.
 # The device computes in int8 and float16. `dtypes` is left out because the toolkit converts float models itself.
 # Unknown, and so left out: a limit on a Conv's channels, buffers and the weight format.
-# Not expressible: further limits on a network's first layer.
+# Not expressible: further limits on a network's first layer, and reshapes that the toolkit adds at a model's edges.
 opset: {min: 12, max: 19}
 float_type: float16  # what the toolkit builds unless it is asked to quantize
 tensor:
-  rank: {max: 4}
-  # No batch limit is documented, and batched graphs build.
-  height: {max: 8192}  # seen: past this, Slice, MaxPool and Resize overflow a register
-  width: {max: 8192}
+  rank: {max: 4}  # the toolkit lowers some larger ranks itself, and crashes or computes wrongly on others
+  symbolic_inputs: false
 
-# Groups have no documented bound, so a depthwise Conv too large for `depthwise` still passes here as a grouped one.
+# Documented: kernels and dilations to 31, strides to 7 and pads to 15. Groups have no bound, depthwise included.
 conv:
-  kernel: {max: 31}
-  stride: {max: 7}
-  dilation: {max: 36}  # documented up to 31, and seen to build up to 36
-  # Pads are documented up to 15. The toolkit lowers larger ones itself, and fails on an explicit Pad that does it.
-depthwise: {kernel: {max: 8}, stride: {max: 7}, dilation: {max: 32}, pad: {max: 15}}
+  - &conv
+    kernel: {max: 64}
+    stride: &strides [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 32]  # 9 overflows a register
+    dilation: {max: 31}
+  - {<<: *conv, dilation: {max: 64}, input_h: {max: 512}, input_w: {max: 512}}
+conv1d:
+  - &conv1d {kernel: {max: 64}, stride: *strides, dilation: {max: 31}}
+  - {<<: *conv1d, dilation: {max: 64}, input_w: {max: 1000}}
 
 conv_transpose:
+  - &transposed
+    kernel: {max: 31}
+    stride: {max: 16}
+    pad: {max: 15}
+    require: [pad_within_kernel]  # documented for the top and left only
+    input_h: {max: 8192}
+    input_w: {max: 8192}
+  - {<<: *transposed, input_h: [1], kernel_h: [1], input_w: any}
+conv_transpose1d: {<<: *transposed, input_w: any}
+
+pool: &pool
   kernel: {max: 31}
-  stride: [1, 2, 4, 8]
+  stride: [1, 2, 3, 4, 5, 6, 7, 8, 16]
+  dilation: [1]  # the toolkit logs an error for any other, yet builds
   pad: {max: 15}
-  in_channels: {max: 128}  # seen: with output_padding, 192 channels fail to build
-  require: [pad_within_kernel]  # documented for the top and left only
-
-pool:
-  kernel: {max: 7}
-  stride: {max: 8}
-  dilation: [1]  # unknown; a safe choice
-  pad: {max: 7}
   in_channels: {max: 8192}
-  require: [no_ceil_mode]
+  input_h: {max: 8192}
+  input_w: {max: 8192}
+pool1d: *pool
 
+fuses: [gelu, attention, channel_norm]
+other_ops: unknown
 ops:
-  Slice: {step: [1]}
-  Pad: {modes: [constant, reflect], axis: [2, 3]}  # seen: a Conv after a Pad on batch or channels fails to build
-  SpaceToDepth: {host: true}  # seen
-  # These two stay on the NPU for some shapes and not for others, so rewrites keep clear of them where they can.
-  Transpose: {host: true}  # seen for most maps of more than 1,024 positions
-  Reshape: {host: true}  # seen where channels become rows of a large map
+  # Windows
+  AveragePool:
+    npu_if:
+      - {count_include_pad: true}
+      - {pads: [0], ceil_mode: false}
+  ConvTranspose:
+    npu_if: {strides: [1, 2, 4, 8, 16]}
+    legal_if: [{output_padding: [0]}, {"input.shape[1]": {max: 128}}]
+  GlobalAveragePool: true
+  GlobalMaxPool: {legal_if: {"input.shape[2]": &side {max: 8192}, "input.shape[3]": *side}}
+
+  # Elementwise
+  Abs: true
+  Clip: true
+  Dropout: true
+  Elu: true
+  HardSigmoid: true
+  HardSwish: true
+  LeakyRelu: true
+  Neg: true
+  PRelu: true
+  Relu: true
+  Sigmoid: true
+  Softplus: true
+  Tanh: true
+  ThresholdedRelu: true
+  Where: true
+  Add: true
+  Mul: true
+  Sqrt: true
+  Sub: true
+  Sum: true
+  Div: {npu_if: [{"input[0].constant": false}, {"broadcast[0]": [none]}]}
+  Pow: {npu_if: {"input[1].value": [0, 1, 2, 3, 0.5, -0.5], "input[1].size": [1]}}
+  Max: {npu_if: [{inputs.constant: false, output.rank: [4]}, {broadcast: [none], output.rank: [4]}]}
+
+  # Reductions and normalizations
+  BatchNormalization: true
+  CumSum: true
+  Hardmax: true
+  ReduceMean: true
+  ReduceSum: true
+  InstanceNormalization: true
+  LpNormalization: true
+  ReduceL2: true
+  LayerNormalization:
+    legal_if: {defaults: {none_of: [axis, epsilon]}, "axes[0]": [-1, -2]}
+  Softmax: {npu_if: [{axes: [1]}, {input.positions: {max: 65536}}]}
+
+  # Products
+  Gemm: true
+  LSTM: true
+  GRU: true
+  Einsum: true
+  MatMul: true
+
+  # Moving data
+  Concat: true
+  Slice:
+    step: [1]
+    otherwise: host
+    legal_if: &cuts
+      - {"input.shape[2]": *side, "input.shape[3]": *side}
+      - {"input.shape[-2]": *side, "input.shape[-1]": {max: 16383}, "output.shape[-1]": *side}
+      - {axes: [0, 1], "input.shape[2]": {max: 16383}, "input.shape[3]": {max: 16383}}
+  Split: {legal_if: *cuts}
+  Pad:
+    axis: [2, 3]  # a Conv after a Pad on batch or channels crashes the toolkit
+    legal_if:
+      - {pads: {min: 0}, "output.shape[2]": *side, "output.shape[3]": *side}
+      - {pads: {min: 0}, "output.shape[-2]": [1]}
+      - {pads: {min: 0}, output.rank: [3]}
+    npu_if: {mode: [constant, reflect, edge]}
+  DepthToSpace: {npu_if: {blocksize: [2, 4, 8]}}
+  Expand: {npu_if: [{output.rank: {max: 3}}, {"output.shape[0]": {same_as: "input.shape[0]"}}, {"output.shape[0]": [1]}]}
+  Tile: {npu_if: [{"repeats[0]": [1], "repeats[2]": [1], "repeats[3]": [1]}, {"repeats[0]": [1], input.positions: [1]}]}
+  Gather: &fixed_indices {npu_if: {"input[1].constant": true}}
+  GatherElements: *fixed_indices
+  Resize:
+    modes: [nearest, linear]  # cubic crashes the toolkit
+    npu_if:
+      - {mode: [nearest], scale: {multiple_of: 0.25}}
+      - {scale: {multiple_of: 1}, coordinate_transformation_mode: &unaligned {none_of: [align_corners]}}
+      - {scale: [0.125, 0.25, 0.5, 1, 2, 4, 8], coordinate_transformation_mode: *unaligned}
+      - {input.positions: [1]}
+  # Not expressible: some reshapes of small maps with an odd number of positions go to the host too.
+  Reshape:
+    npu_if:
+      - {output.positions: {same_as: input.positions}}
+      - {"output.shape[1]": {same_as: "input.shape[1]"}}
+      - {input.positions: {max: 65536}, output.positions: {max: 65536}}
+  Flatten: true
+  Squeeze: true
+  Unsqueeze: true
+  Transpose:
+    npu_if:
+      - {input.rank: {max: 3}, input.shape: *side}
+      - {input.rank: [4], input.positions: {max: 1024}, input.shape: *side}
+      - {input.rank: [4], "perm[0]": [0], input.positions: {max: 4096}, input.shape: {max: 2048}}
+      - {input.rank: [4], "perm[0]": [2, 3], input.positions: *side}
+      - {"perm[0]": [0], "perm[1]": [3], "perm[2]": [1]}
+      - {"perm[0]": [0], "perm[1]": [2], "perm[2]": [3], input.shape: *side, output.positions: {max: 65535}}
+      - {input.rank: [4], "perm[0]": [0], "perm[1]": [1], "input.shape[3]": {max: 2048}}
+      - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.positions: *side}
+      - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.producer: [Reshape], input.shape: {max: 16383}}
+
+  # On the CPU, in the runtime's own code
+  And: host
+  ArgMax: host
+  ArgMin: host
+  Cast: host
+  Cos: host
+  Equal: host
+  Erf: host
+  Exp: host
+  Floor: host
+  Greater: host
+  GreaterOrEqual: host
+  Less: host
+  LessOrEqual: host
+  Log: host
+  LogSoftmax: host
+  LRN: host
+  MaxRoiPool: host
+  MaxUnpool: host
+  MeanVarianceNormalization: host
+  Min: host
+  Mish: host
+  Mod: host
+  Not: host
+  OneHot: host
+  Reciprocal: host
+  ReduceMax: host
+  ReduceMin: host
+  ReverseSequence: host
+  RoiAlign: host
+  Round: host
+  ScatterND: host
+  Sin: host
+  SpaceToDepth: host
+  TopK: host
+
+  # The toolkit puts these on the CPU, but the runtime's documents do not list them: expect to supply the code.
+  Acos: host
+  Acosh: host
+  Asin: host
+  Asinh: host
+  Atan: host
+  Atanh: host
+  Ceil: host
+  Celu: host
+  Cosh: host
+  DeformConv: host
+  GatherND: host
+  GlobalLpPool: host
+  GridSample: host
+  IsInf: host
+  IsNaN: host
+  LpPool: host
+  Mean: host
+  Or: host
+  ReduceL1: host
+  ReduceLogSum: host
+  ReduceLogSumExp: host
+  ReduceProd: host
+  ReduceSumSquare: host
+  RNN: host
+  ScatterElements: host
+  Selu: host
+  Shrink: host
+  Sign: host
+  Sinh: host
+  Softsign: host
+  Tan: host
+  Trilu: host
+  Xor: host
+
+  # Refused: sizes that depend on data, control flow, integer formats other than QDQ, and what crashes the toolkit
+  Compress: false
+  NonMaxSuppression: false
+  NonZero: false
+  Unique: false
+  If: false
+  Loop: false
+  Scan: false
+  ConvInteger: false
+  DynamicQuantizeLinear: false
+  MatMulInteger: false
+  QLinearConv: false
+  QLinearMatMul: false
+  GroupNormalization: false
 
 # Fitted to the toolkit's own cycle estimates for 327 Conv layers: the median error is 2.5%, and the mean 12%.
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}

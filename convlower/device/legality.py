@@ -15,7 +15,9 @@ from convlower.profile import OpLimits, Target
 from convlower.profile.limit import ANY
 from convlower.units import LimitViolation, Unit, admits
 
-_SECTIONS = ("conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", "average_pool")
+_SECTIONS = (
+    "conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", "average_pool", "conv_transpose1d", "pool1d",
+)  # fmt: skip
 _AXES = ("batch", "channels", "height", "width")
 _DEFAULT_MODES = {"Pad": "constant", "Resize": "nearest", "DepthToSpace": "DCR"}
 _ALWAYS_ALLOWED = (*windows.LOWERABLE, "Constant")  # Windows have sections of their own.
@@ -92,7 +94,8 @@ class Constraints:
         if limits is None:
             yield LimitViolation(key if op in self.target.ops or op != node.op else "other_ops", "none", op)
         elif limits is not _NO_LIMITS:
-            broken = (*_attribute_violations(node, limits), *unmet(node, limits.legal_if))
+            of_attributes = attribute_violations(node, limits) if limits.otherwise == "illegal" else ()
+            broken = (*of_attributes, *unmet(node, limits.legal_if))
             yield from (each._replace(limit=f"{key}.{each.limit}") for each in broken)
 
     def shape_violations(self, value: Value) -> Iterator[LimitViolation]:
@@ -191,6 +194,8 @@ class Constraints:
         if layer.op == "Conv":
             return "conv" if rank == 2 else f"conv{rank}d"
         name = "conv_transpose" if layer.transposed else "pool"
+        if rank == 1 and self._units[f"{name}1d"]:
+            return f"{name}1d"
         if layer.op == "AveragePool" and "average_pool" in self._units:
             name = "average_pool"
         return name if rank == 2 else f"{name} ({rank}-D)"
@@ -204,7 +209,7 @@ class Constraints:
                     yield LimitViolation.of(f"tensor.{key}", limit, shape[axis])
 
 
-def _attribute_violations(node: Node, limits: OpLimits) -> Iterator[LimitViolation]:
+def attribute_violations(node: Node, limits: OpLimits) -> Iterator[LimitViolation]:
     """Each is named by its key within the operator's limits."""
     if node.op == "Slice" and limits.step != ANY:
         operand = node.input(4)

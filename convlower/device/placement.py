@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convlower.device.cost import Cost, node_cost
-from convlower.device.legality import Constraints
+from convlower.device.fusions import fused_with
+from convlower.device.legality import Constraints, attribute_violations
 from convlower.device.quantities import unmet
 from convlower.graph.ir import UNKNOWN, Graph, Node
 from convlower.graph.ops import Trait, has, qualified_name
@@ -44,6 +45,8 @@ class Placer(Constraints):
         limits, named = self.op_limits(op), op in self.target.ops
         if limits is None or node.outputs[0].constant or (not named and has(node, Trait.FREE)):
             return None  # Vendors' tools fold these away.
+        if fused_with(node, self.target.fuses):
+            return None
         if limits.unknown:
             return OffNpu(f"the profile does not say where {op} runs", known=False)
         if limits.host:
@@ -58,8 +61,10 @@ class Placer(Constraints):
     def placement(self, graph: Graph) -> Placement:
         """A node that is illegal runs nowhere, and one whose body is on the host stands for all of that."""
         host, unknown = list[HostOperator](), list[HostOperator]()
-        for node in self._outermost(graph):
-            if (off := self.off_npu(node)) and not self.node_violations(node):
+        nodes = list(self._outermost(graph))
+        fused = {each for node in nodes for each in fused_with(node, self.target.fuses)}
+        for node in nodes:
+            if node not in fused and (off := self.off_npu(node)) and not self.node_violations(node):
                 entry = HostOperator(node.name, node.op, off.reason)
                 (host if off.known else unknown).append(entry)
         return Placement(host, unknown)
@@ -73,8 +78,10 @@ class Placer(Constraints):
     def _broken_on_npu(self, node: Node) -> Iterator[LimitViolation]:
         """The limits whose breach sends a node to the host."""
         target, op = self.target, qualified_name(node)
-        if (limits := target.ops.get(op)) and limits.npu_if:
-            yield from (each._replace(limit=f"{op}'s {each.limit}") for each in unmet(node, limits.npu_if))
+        if limits := target.ops.get(op):
+            of_attributes = attribute_violations(node, limits) if limits.otherwise == "host" else ()
+            broken = (*of_attributes, *unmet(node, limits.npu_if))
+            yield from (each._replace(limit=f"{op}'s {each.limit}") for each in broken)
         if target.other_windows == "host" and node.op != "LpPool" and (layer := windows.describe(node)):
             yield from self.layer_violations(layer)
         tensors = [value for value in (*node.operands, *node.outputs) if value.name]

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import defs, helper
 
 from convlower.graph.ir import UNKNOWN, Node, Value, is_static
-from convlower.graph.ops import Trait, has
+from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
 from convlower.profile.conditions import Quantity, Values
@@ -25,14 +25,14 @@ _parsed = cache(Quantity.parse)
 
 def unmet(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> list[LimitViolation]:
     """Nothing if some alternative holds. Otherwise what the nearest objects to, each by its quantity."""
-    nearest: list[LimitViolation] = []
+    misses = []
     for conditions in alternatives:
         broken = list(_broken(node, conditions))
         if not broken:
             return []
-        if not nearest or len(broken) < len(nearest):
-            nearest = broken
-    return nearest
+        misses.append((broken, len(conditions)))
+    # Of two that miss as narrowly, the one with more conditions is the more likely to be meant for this node.
+    return min(misses, key=lambda miss: (len(miss[0]), -miss[1]), default=([], 0))[0]
 
 
 def _broken(node: Node, conditions: Mapping[str, Values]) -> Iterator[LimitViolation]:
@@ -91,6 +91,8 @@ def _item(measured: Measured, index: int | None) -> Measured:
 def _of_tensor(value: Value, name: str) -> Measured:
     if name == "constant":
         return [value.constant]
+    if name == "producer":
+        return ["none" if value.producer is None else qualified_name(value.producer)]
     if name == "type":
         return _type_of(value)
     if name == "value":
@@ -193,11 +195,18 @@ def _broadcast(node: Node) -> Measured:
     return kinds
 
 
+def _defaults(node: Node) -> Measured:
+    """The attributes that the node leaves out."""
+    found = schema(node.op, defs.onnx_opset_version())
+    return sorted(name for name in (found.attributes if found else ()) if name not in node.attrs)
+
+
 _OF_THE_NODE: dict[str, Callable[[Node], Measured]] = {
     "axes": _axes,
     "axis_size": _axis_size,
     "broadcast": _broadcast,
     "computed_inputs": lambda node: [sum(not value.constant for value in node.operands)],
+    "defaults": _defaults,
     "input_count": lambda node: [len(node.operands)],
     "output_count": lambda node: [sum(bool(value.name) for value in node.outputs)],
     "scale": _scale,

@@ -41,6 +41,7 @@ Term = Literal[
 ElementType = Literal["int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32", "float64"]
 FloatType = Literal["float32", "float16"]
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
+Fusion = Literal["gelu", "attention", "channel_norm"]
 Evidence = Literal["vendor_compiler", "documents", "example"]
 _EVIDENCE_IN_WORDS = {
     "vendor_compiler": "confirmed with the vendor's compiler",
@@ -205,6 +206,8 @@ class OpLimits(Section):
     """Concat and Pad only: the axes along which rank-4 tensors are joined or padded. In a list, -1 is axis 3."""
     modes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """Pad, Resize and DepthToSpace only: the allowed values of the `mode` attribute, as ONNX spells them."""
+    otherwise: Annotated[Fallback, one_of(Fallback)] = "illegal"
+    """What becomes of an operator that breaks the four limits above. Rewrites keep within them either way."""
     host: Switch = False
     """The operator is legal, but runs on the host. The word `host`, in place of the limits, says the same."""
     unknown: Switch = False
@@ -368,6 +371,10 @@ class Target(Section):
     """2-D MaxPool and AveragePool. Left out: any."""
     average_pool: WindowRules | None = None
     """Takes the place of `pool` for AveragePool."""
+    conv_transpose1d: WindowRules = ()
+    """1-D ConvTranspose. Left out: unsupported."""
+    pool1d: WindowRules = ()
+    """1-D MaxPool and AveragePool. Left out: unsupported."""
     other_windows: Annotated[Fallback, one_of(Fallback)] = "illegal"
     """What becomes of a convolution or pool that meets none of the rules above."""
     ops: dict[str, OpSupport] = Field(default_factory=dict)
@@ -377,6 +384,13 @@ class Target(Section):
     other_ops: Annotated[bool | Literal["host", "unknown"], _switch_or("host", "unknown")] = True
     """What holds for those of ONNX's operators that the profile does not name: they run on the NPU, are illegal, run on
     the host, or are not known.
+    """
+    fuses: tuple[Annotated[Fusion, one_of(Fusion)], ...] = ()
+    """Patterns that the vendor's tools fuse. Their operators run on the NPU, whatever `ops` says of each alone.
+
+    - `gelu`: the Erf of `x / sqrt(2)`.
+    - `attention`: the Softmax of a scaled or masked MatMul, and the Transpose of the MatMul that follows.
+    - `channel_norm`: a LayerNormalization of a map's channels, with the Transposes around it.
     """
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""

@@ -56,7 +56,7 @@ def layer_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if any(np.prod(each.shape) != rows.shape[-1] or each.shape[-1:] != x.shape[-1:] for each in affine):
         raise Decline("its scale is broadcast")
     operands = [b.value(each, rows.shape[-1:]) for each in affine]
-    attrs = node.attrs | {"axis": -1}
+    attrs = {"epsilon": _EPSILON} | node.attrs | {"axis": -1}  # Some vendors' tools know no defaults.
     return b.reshape(b.per_row(rows, lambda value, shape: b.emit(node.op, [value, *operands], shape, **attrs)), x.shape)
 
 

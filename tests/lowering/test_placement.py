@@ -62,6 +62,8 @@ CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
         lambda n, x: n.LeakyRelu(x, alpha=0.5),
         lambda n, x: n.LeakyRelu(x, alpha=0.25),
     ),
+    ({"defaults": {"none_of": ["alpha"]}}, lambda net, x: net.Elu(x, alpha=1.0), lambda net, x: net.Elu(x)),
+    ({"input.producer": ["Relu"]}, lambda net, x: net.Exp(net.Relu(x)), lambda net, x: net.Exp(x)),
     ({"alpha": [0.1]}, lambda net, x: net.LeakyRelu(x, alpha=0.1), lambda net, x: net.LeakyRelu(x)),
 ]
 
@@ -225,3 +227,88 @@ def test_it_names_the_operator_that_would_unlock_a_rewrite_only_if_that_is_all()
     model = single(lambda net, x: net.Gelu(x), opset=20)
     assert "could be rewritten if the target had Erf" in refusal(model, target(ops={"Gelu": False, "Erf": False}))
     assert "its rewrite needs Div" in refusal(model, target(ops={"Gelu": False, "Erf": False, "Div": False}))
+
+
+def test_of_two_near_alternatives_the_reason_quotes_the_fuller():
+    alternatives = [{"axes": [1]}, {"axes": [3], "axis_size": {"max": 4}}]
+    (entry,) = convlower.place(
+        single(lambda net, x: net.Softmax(x)), target(ops={"Softmax": {"npu_if": alternatives}})
+    ).host
+    assert "axis_size allows at most 4, found 6" in entry.reason
+
+
+def test_a_limit_that_rewrites_keep_to_can_send_to_the_host():
+    model = single(lambda net, x: net.Slice(x, [0], [6], [3], [2]))
+    profile = target(ops={"Slice": {"step": [1], "otherwise": "host"}})
+    assert (convlower.check(model, profile), on_host(model, profile)) == ([], ["Slice"])
+    assert lowered(model, profile).report.host == []
+
+
+@pytest.mark.parametrize(
+    "section, build",
+    [
+        ("pool1d", lambda net, x: net.MaxPool(x, kernel_shape=[3])),
+        ("conv_transpose1d", lambda net, x: net.ConvTranspose(x, net.weights(2, 2, 3))),
+    ],
+)
+def test_windows_of_one_axis_have_rules_of_their_own(section, build):
+    model = single(build, (1, 2, 9))
+    assert convlower.check(model, target()) and not convlower.check(model, target(**{section: True}))
+    narrow = target(**{section: {"kernel": {"max": 2}}})
+    assert [each.limit for each in convlower.check(model, narrow)] == [f"{section}.kernel"]
+    lowered(model, narrow)
+
+
+def attention(net, x, scores):
+    return net.Transpose(net.MatMul(net.Softmax(net.Mul(scores, 0.5)), x), perm=[0, 2, 1, 3])
+
+
+def normalized(net, x, perm):
+    return net.Transpose(net.LayerNormalization(net.Transpose(x, perm=perm), net.weights(4)), perm=[0, 3, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "fusion, pattern, lookalike",
+    [
+        ("gelu", lambda net, x: net.Erf(net.Div(x, 2**0.5)), lambda net, x: net.Erf(net.Div(x, 2.0))),
+        ("attention", lambda net, x: attention(net, x, net.MatMul(x, x)), lambda net, x: attention(net, x, x)),
+        ("channel_norm", lambda n, x: normalized(n, x, [0, 2, 3, 1]), lambda n, x: normalized(n, x, [0, 1, 3, 2])),
+    ],
+)
+def test_a_fused_pattern_is_on_the_npu(fusion, pattern, lookalike):
+    host = dict.fromkeys(["Erf", "Softmax", "Transpose", "LayerNormalization"], "host")
+    plain, fusing = target(ops=host), target(ops=host, fuses=[fusion])
+    fused, other = (single(build, (1, 4, 4, 4)) for build in (pattern, lookalike))
+    assert on_host(fused, plain) and not on_host(fused, fusing)
+    assert on_host(other, fusing) == on_host(other, plain)
+
+
+def test_a_bound_against_one_number_becomes_a_clip():
+    profile = target(ops={"Max": "host", "Min": "host"})
+    assert lowered(single(lambda net, x: net.Max(-0.25, net.Min(x, 0.5))), profile).report.host == []
+    by_column = single(lambda net, x: net.Min(x, np.arange(6.0)))
+    assert [each.op for each in lowered(by_column, profile).report.host] == ["Min"]
+
+
+ON_ROCKCHIP = {  # As exported, each is refused by the toolkit or runs on its CPU.
+    "default epsilon": lambda net, x: net.LayerNormalization(x, net.weights(6)),
+    "padding left out": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    "ceil_mode": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "stride 3": lambda net, x: net.ConvTranspose(x, net.weights(8, 8, 3, 3), strides=[3, 3]),
+    "strided Slice": lambda net, x: net.Slice(x, [0], [6], [3], [2]),
+}
+
+
+@pytest.mark.parametrize("build", ON_ROCKCHIP.values(), ids=list(ON_ROCKCHIP))
+def test_rk3588_gets_a_form_that_is_wholly_on_its_npu(build):
+    model, profile = single(build), convlower.load_target("rk3588")
+    assert convlower.check(model, profile) or on_host(model, profile)
+    assert lowered(model, profile).report.host == []
+
+
+def test_a_transposed_conv_that_misses_a_condition_is_rewritten():
+    def wide(net, x):
+        return net.ConvTranspose(x, net.weights(192, 8, 3, 3), strides=[2, 2], pads=[1] * 4, output_padding=[1, 1])
+
+    model, profile = single(wide, (1, 192, 4, 4)), convlower.load_target("rk3588")
+    assert convlower.check(model, profile) and lowered(model, profile).report.host == []

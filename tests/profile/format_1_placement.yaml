@@ -6,6 +6,7 @@ tensor: {rank: {max: 4}, otherwise: host, symbolic_inputs: false, unknown_sizes:
 other_windows: host
 ops:
   Erf: host
+  Slice: {step: [1], otherwise: host}
   Trilu: unknown
   Hardmax: {unknown: true}
   com.microsoft::FusedConv: true
@@ -15,6 +16,9 @@ ops:
       - {mode: [nearest], "scale[2]": {one_of: [2, 4, 8], same_as: "scale[3]"}}
       - {"input.shape[1]": {min: 8, multiple_of: 8}, "input[1].constant": true}
 other_ops: host
+fuses: [gelu, attention, channel_norm]
+conv_transpose1d: {kernel: {max: 4}}
+pool1d: true
 memory: {total_weight_bytes: 4 MiB, total_activation_bytes: 2 MiB, total_bytes: 5 MiB}
 cost: {host_penalty: 50000}
 sweep: {agreed: 212, probes: 215}
