@@ -125,7 +125,7 @@ class Splitting:
         manifest = Manifest(
             version=VERSION,
             inputs=source.inputs,
-            outputs=source.outputs,
+            outputs=[info.name for info in source.model.skeleton.graph.output],
             io={name: layouts[name] for name in (*source.inputs, *source.outputs) if name in layouts},
             parts=parts,
             cuts=list(cuts_of(source, found.stages, layouts)),

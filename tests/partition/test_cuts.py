@@ -104,7 +104,7 @@ def test_outputs_in_the_middle_and_shared_weights():
     weights = net.constant(net.weights(4, 4, 1, 1), name="shared")
     first = net.Conv(net.input(1, 4, 6, 6), weights)
     middle = net.Erf(net.Mul(first, net.ReduceMean(weights, axes=[0], keepdims=0)))
-    model = net.model(net.Conv(middle, weights), first, middle, "x")
+    model = net.model(net.Conv(middle, weights), first, middle, "x", middle)
     model.graph.output.append(helper.make_tensor_value_info("shared", 1, [4, 4, 1, 1]))
     result = split(model)
     assert sides(result) == "npu host npu" and "shared" not in cuts(result)
@@ -393,3 +393,16 @@ def test_rounding_to_float16_at_a_cut_is_no_fault():
     model = net.model(net.Sub(lifted, 1000.0))
     result = convlower.compile(model, NO_ERF, split=True, cut_at="lifted")
     assert result.report.verification.outputs[0].excused
+
+
+def test_a_sequence_never_crosses_a_cut():
+    net, x = start()
+    longer = net.SequenceInsert(net.SplitToSequence(x, axis=1), net.Slice(x, [0], [1], [1]))
+    model = net.model(layer(net, net.ConcatFromSequence(longer, axis=1), channels=9))
+    assert cuts(split(model, target(ops={"SequenceInsert": "host"}))) == ["first_out"]
+
+
+def test_roundings_that_the_npu_refuses_take_their_readers_along():
+    net = Net()
+    model = net.model(quantized_layer(net, net.rounded(net.input(1, 4, 6, 6), 1 / 16)))
+    assert sides(split(model, target(ops={"DequantizeLinear": False}))) == "host"

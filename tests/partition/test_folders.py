@@ -81,6 +81,12 @@ def test_the_example_runs_a_chain_without_convlower(tmp_path):
     assert_close(np.load(tmp_path / "out.npz")["y_out"], run(clip(), noise(clip()))["y_out"])
 
 
+def test_a_plain_compile_does_not_import_the_splitter(tmp_path):
+    onnx.save(clip(), tmp_path / "m.onnx")
+    code = "import convlower, sys; convlower.compile(sys.argv[1], 'npu'); print('convlower.partition' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "m.onnx"], capture_output=True).stdout == b"False\n"
+
+
 def test_calibration_data_is_what_each_npu_part_is_given(tmp_path):
     samples = np.stack([noise(clip(), seed)["x"] for seed in range(6)])
     result = convlower.compile(clip(), NO_ERF, split=tmp_path, inputs={"x": samples}, io_layout="frames")
