@@ -2,7 +2,7 @@ format: 1
 name: rk3566
 description: Rockchip RK3566 and RK3568
 evidence: vendor_compiler
-sweep: {agreed: 283, probes: 287}
+sweep: {agreed: 284, probes: 287}
 sdk_version: rknn-toolkit2 2.5.0
 sources:
   - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, chapters 3 and 4
@@ -10,7 +10,7 @@ sources:
   - trial builds with rknn-toolkit2 2.5.0 in float16, which decide where the documents differ
 
 # The limits are the toolkit's, which lowers much that the documents forbid. What crashes it, or makes it log a
-# register overflow, is illegal. A bound on a size lies between two sizes that were tried, or is the documents'.
+# register overflow, is illegal. Bounds rest on the few sizes that were tried, so are not exact.
 # The device computes in int8 and float16. `dtypes` is left out because the toolkit converts float models itself.
 # Unknown, and so left out: a limit on a Conv's channels, the multiplier array, buffers and the weight format.
 # Not expressible: further limits on a network's first layer, and reshapes that the toolkit adds at a model's edges.
@@ -33,15 +33,13 @@ conv1d:
   - &conv1d {kernel: {max: 64}, stride: *strides, dilation: {max: 31}}
   - {<<: *conv1d, dilation: {max: 64}, input_w: {max: 1000}}
 
-conv_transpose:
-  - &transposed
-    kernel: {max: 31}
-    stride: {max: 16}
-    pad: {max: 15}
-    require: [pad_within_kernel]  # documented for the top and left only
-    input_h: {max: 8192}
-    input_w: {max: 8192}
-  - {<<: *transposed, input_h: [1], kernel_h: [1], input_w: any}
+conv_transpose: &transposed
+  kernel: {max: 31}
+  stride: {max: 16}
+  pad: {max: 15}
+  require: [pad_within_kernel]  # documented for the top and left only
+  input_h: {max: 8192}
+  input_w: {max: 8192}
 conv_transpose1d: {<<: *transposed, input_w: any}
 
 pool: &pool
@@ -102,7 +100,7 @@ ops:
   ReduceMean: {npu_if: [{"axes[0]": [0, 1]}, {"axes[0]": [2], "axes[-1]": [-1]}]}
   LpNormalization: true
   InstanceNormalization: {npu_if: {input.rank: {max: 3}}}
-  LayerNormalization:
+  LayerNormalization:  # the toolkit crashes where it has to supply a default
     legal_if: {defaults: {none_of: [axis, epsilon]}, "axes[0]": [-1, -2]}
     npu_if: {input.rank: {max: 3}}
 
@@ -123,15 +121,18 @@ ops:
       - {axes: [0, 1], "input.shape[2]": {max: 16383}, "input.shape[3]": {max: 16383}}
   Split: {legal_if: *cuts}
   Pad:
-    axis: [2, 3]  # a Conv after a Pad on batch or channels crashes the toolkit
+    # Not expressible: the toolkit crashes when it folds a constant Pad into the Conv that reads it, on any axis.
+    axis: [2, 3]
     legal_if:
       - {pads: {min: 0}, "output.shape[2]": *side, "output.shape[3]": *side}
       - {pads: {min: 0}, "output.shape[-2]": [1]}
       - {pads: {min: 0}, output.rank: [3]}
     npu_if: {mode: [constant, reflect, edge]}
   DepthToSpace: {npu_if: {blocksize: [2, 4, 8]}}
-  Expand: {npu_if: [{output.rank: {max: 3}}, {"output.shape[0]": {same_as: "input.shape[0]"}}, {"output.shape[0]": [1]}]}
-  Tile: {npu_if: [{"repeats[0]": [1], "repeats[2]": [1], "repeats[3]": [1]}, {"repeats[0]": [1], input.positions: [1]}]}
+  Expand:
+    npu_if: [{output.rank: {max: 3}}, {"output.shape[0]": [1]}, {"output.shape[0]": {same_as: "input.shape[0]"}}]
+  Tile:
+    npu_if: [{"repeats[0]": [1], "repeats[2]": [1], "repeats[3]": [1]}, {"repeats[0]": [1], input.positions: [1]}]
   Gather: &fixed_indices {npu_if: {"input[1].constant": true}}
   GatherElements: *fixed_indices
   Resize:
@@ -145,8 +146,10 @@ ops:
   Reshape: &reshapes
     npu_if:
       - {"output.shape[1]": {same_as: "input.shape[1]"}, output.rank: {same_as: input.rank}}
-      - {output.positions: {same_as: input.positions}, "input.shape[1]": &packed {multiple_of: 8}, "output.shape[1]": *packed,
-         output.rank: {same_as: input.rank}}
+      - output.positions: {same_as: input.positions}
+        output.rank: {same_as: input.rank}
+        "input.shape[1]": {multiple_of: 8}
+        "output.shape[1]": {multiple_of: 8}
       - {input.positions: [1], output.positions: [1]}
   Flatten: *reshapes
   Squeeze: *reshapes

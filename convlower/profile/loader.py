@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from convlower.errors import ProfileError
-from convlower.profile.document import MAX_BYTES, Entry, KeyPath, parse
+from convlower.profile.document import MAX_BYTES, Entry, parse
 from convlower.profile.schema import BUILT_IN, Target
 from convlower.profile.values import BadEntry, show, suggest
 
@@ -111,7 +111,7 @@ def _resolve(source: Source, data: bytes, extenders: tuple[Source, ...]) -> Entr
         return own
     base = _load_base(extends, (*extenders, source))
     inherited = {key: entry for key, entry in base.children.items() if key not in NOT_INHERITED}
-    return _merge(replace(base, value=inherited), own, ())
+    return _merge(replace(base, value=inherited), own)
 
 
 def _check_format(version: Entry) -> None:
@@ -141,17 +141,16 @@ def _identity(source: Source) -> Source:
     return source if isinstance(source, str) else source.resolve()
 
 
-def _merge(base: Entry, change: Entry, path: KeyPath) -> Entry:
+def _merge(base: Entry, change: Entry) -> Entry:
     if not isinstance(change.value, dict):
         return change
     if isinstance(base.value, list) and any(isinstance(item.value, dict) for item in base.value):
         # Replacing them with what looks like a small change would drop every other limit unnoticed.
-        raise change.error(f"cannot change one of the alternatives in {base.file}; write a list to replace them", path)
+        return replace(base, value=[_merge(alternative, change) for alternative in base.value])
     if not isinstance(base.value, dict):
         return change
     changed = {
-        key: _merge(base.value[key], entry, (*path, key)) if key in base.value else entry
-        for key, entry in change.value.items()
+        key: _merge(base.value[key], entry) if key in base.value else entry for key, entry in change.value.items()
     }
     return replace(change, value=base.value | changed)
 

@@ -47,9 +47,10 @@ def test_a_fault_is_placed_in_the_file_that_has_it(refusal):
     assert refusal("extends: base.yaml\nconv: {stride: [2]}").startswith("base.yaml, line 3: conv.kernel: ")
 
 
-def test_a_mapping_does_not_wipe_out_alternatives(refusal):
+def test_a_mapping_does_not_wipe_out_alternatives(load):
     Path("base.yaml").write_text("conv: [{kernel: [1]}, {kernel: [3]}]")
-    assert "write a list to replace them" in refusal("extends: base.yaml\nconv: {stride: [1]}")
+    rules = load("extends: base.yaml\nconv: {stride: [2]}").conv
+    assert [(rule.kernel.values, rule.stride.values) for rule in rules] == [((1,), (2,)), ((3,), (2,))]
 
 
 def test_cycle(refusal):
@@ -79,3 +80,8 @@ def test_a_misspelt_built_in_is_recognised_from_another_folder(tmp_path):
     (tmp_path / "device.yaml").write_text("extends: rk3589")
     with pytest.raises(ProfileError, match="did you mean 'rk3588'"):
         load_target(tmp_path / "device.yaml")
+
+
+def test_rules_that_a_released_built_in_gave_as_one_can_still_be_extended_by_key(load):
+    target = load("extends: rk3588\nconv: {kernel: [3]}\nconv_transpose: {kernel: [2]}\npool: {kernel: [2]}")
+    assert {rule.kernel for rule in target.conv} == {Limit((3,))} and target.conv_transpose[0].kernel == Limit((2,))
