@@ -13,6 +13,8 @@ from convlower.lowering.ranges import Ranges
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 
+# Its array and windows. The device itself has no operator that makes an infinity.
+NVDLA = convlower.load_target("nvdla-large").model_copy(update={"other_ops": True})
 SHAPE = (1, 4, 12, 12)
 MASK = np.where(np.arange(144).reshape(12, 12) == 40, -np.inf, 0)
 
@@ -84,7 +86,7 @@ def test_whatever_makes_them(name):
     assert_equal_with_infinities(NOT_FINITE[name], LAYERS["depthwise"], TINY.model_copy(update={"cost": NPU.cost}))
 
 
-@pytest.mark.parametrize("profile", [NPU, TINY, "k210", "nvdla-large"], ids=lambda each: getattr(each, "name", each))
+@pytest.mark.parametrize("profile", [NPU, TINY, "k210", NVDLA], ids=lambda each: getattr(each, "name", each))
 @pytest.mark.parametrize("name", LAYERS)
 def test_whatever_meets_them(name, profile):
     assert_equal_with_infinities(NOT_FINITE["Log"], LAYERS[name], profile)
