@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from convlower.compiler.options import DEFAULT_MAX_NODES, Options, Progress
+from convlower.compiler.options import Options, Progress
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
 from convlower.compiler.user_passes import PassLike, faults_named, load_passes
@@ -14,6 +14,7 @@ from convlower.device import Conv3dForm
 from convlower.device.legality import Constraints, Violation
 from convlower.device.placement import Placement, Placer
 from convlower.errors import InputError, NotLegalError
+from convlower.lowering import DEFAULT_MAX_NODES
 from convlower.onnx_io.io_layout import IoLayout
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ import numpy as np
 from convlower.build import dynamic
 from convlower.build.layouts import physical_axis
 from convlower.build.nodes import move
+from convlower.build.permutations import transposed_now
+from convlower.build.trials import Spelling, most_on_npu
 from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.geometry import chunks
 from convlower.graph.forms import Joined, Tensor, View, inverse, resized
@@ -108,12 +111,22 @@ def _concat_on_another_axis(b: Builder, views: Sequence[View], axis: int, shape:
     outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
     flat = [View(view.value, (1, outer, view.shape[axis], inner)) for view in views]
     whole = (1, outer, shape[axis], inner)
-    for perm in ((0, 2, 1, 3), (0, 1, 3, 2)):
-        if b.device.op_limits("Transpose") and perm.index(2) in allowed:
-            values = [b.value(b.transpose(view, perm)) for view in flat]
-            joined = move(b, "Concat", values, tuple(whole[each] for each in perm), axis=perm.index(2))
-            return b.reshape(b.transpose(View.of(joined), inverse(perm)), shape)
-    return View(move(b, "Concat", [b.value(view, view.shape[1:]) for view in flat], whole[1:], axis=1), shape)
+
+    def transposed(b: Builder, x: View, perm: Shape) -> Tensor:
+        # A move that is left for later may be spelled as Slices and a Concat, which would bring it back here.
+        return b.transpose(x, perm) if b.device.always_runs("Transpose") else View.of(transposed_now(b, x, perm))
+
+    def between_transposes(b: Builder, perm: Shape) -> Tensor:
+        values = [b.value(transposed(b, view, perm)) for view in flat]
+        joined = move(b, "Concat", values, tuple(whole[each] for each in perm), axis=perm.index(2))
+        return b.reshape(transposed(b, View.of(joined), inverse(perm)), shape)
+
+    def on_three_axes(b: Builder) -> Tensor:
+        return View(move(b, "Concat", [b.value(view, view.shape[1:]) for view in flat], whole[1:], axis=1), shape)
+
+    perms = ((0, 2, 1, 3), (0, 1, 3, 2)) if b.device.op_limits("Transpose") else ()
+    spellings: list[Spelling[Tensor]] = [partial(between_transposes, perm=p) for p in perms if p.index(2) in allowed]
+    return most_on_npu(b, [*spellings, on_three_axes])
 
 
 def _repeated(b: Builder, x: Tensor, axis: int, copies: int, op: str | None) -> Tensor:

@@ -34,7 +34,7 @@ class _DepthOperator(NamedTuple):
 
 
 def permuted(b: Builder, x: View) -> Value:
-    """A value that holds the elements of `x` in its order. Each spelling takes no more nodes than the next."""
+    """A value that holds the elements of `x` in its order."""
     spellings: list[Spelling[Value]] = [partial(_by_depth_operator, x=x), partial(_by_one_transpose, x=x)]
     if b.device.op_limits("Transpose"):
         spellings.append(partial(_by_block_moves, x=x, with_transpose=True))
@@ -89,14 +89,14 @@ def _by_one_transpose(b: Builder, x: View) -> Value | None:
     perm = tuple(next(wide if size > 1 else singletons) for size in like)
     if not b.device.op_limits("Transpose") or not b.device.fits(tuple(stored[axis] for axis in perm)):
         return None
-    return _transposed(b, View.of(x.value), perm)
+    return transposed_now(b, View.of(x.value), perm)
 
 
 def _by_block_moves(b: Builder, x: View, with_transpose: bool) -> Value:
     """Several steps, each of which reorders a few blocks of neighbouring axes."""
     lengths, perm = storage_order(x.factors)
     most_blocks = 4 if with_transpose and b.device.target.tensor.batch == ANY else 3
-    value, reorder = x.value, _transposed if with_transpose else _cut_and_joined
+    value, reorder = x.value, transposed_now if with_transpose else _cut_and_joined
     for blocks, order in block_moves(perm, most_blocks, reversals=with_transpose):
         spare = 4 - len(blocks)
         shape = (1,) * spare + tuple(prod(lengths[axis] for axis in block) for block in blocks)
@@ -104,7 +104,7 @@ def _by_block_moves(b: Builder, x: View, with_transpose: bool) -> Value:
     return value
 
 
-def _transposed(b: Builder, x: View, perm: Shape) -> Value:
+def transposed_now(b: Builder, x: View, perm: Shape) -> Value:
     return move(b, "Transpose", [b.value(x)], tuple(x.shape[axis] for axis in perm), perm=perm)
 
 

@@ -50,8 +50,10 @@ def partial_epilogue(b: Builder, layer: Layer) -> Epilogue | None:
     """What follows a partial result of the layer: in a quantized one, a rounding whose scale calibration finds."""
     if not layer.quantized and not b.device.target.cost.single_sums:
         return None
-    number = b.sink.partial_sum(calibrated=layer.epilogue is not None)
-    return layer.epilogue and Epilogue(_to_be_calibrated(layer.epilogue.quant, number))
+    if layer.epilogue is None:
+        b.sink.note_inexact_sum(calibrated=False)
+        return None
+    return Epilogue(_to_be_calibrated(b, layer.epilogue.quant))
 
 
 def finish_partial(b: Builder, y: Tensor, layer: Layer) -> Tensor:
@@ -60,10 +62,11 @@ def finish_partial(b: Builder, y: Tensor, layer: Layer) -> Tensor:
 
 def quantize_between_steps(b: Builder, y: Tensor, like: QuantParams | None) -> Tensor:
     """The same for the result of one step of a quantized operator that takes several."""
-    return fake_quantize(b, y, like and _to_be_calibrated(like, b.sink.partial_sum(calibrated=True)))
+    return fake_quantize(b, y, like and _to_be_calibrated(b, like))
 
 
-def _to_be_calibrated(like: QuantParams, number: int) -> QuantParams:
+def _to_be_calibrated(b: Builder, like: QuantParams) -> QuantParams:
     """Centred, so that the zero point is known before the scale is."""
-    bounds = np.iinfo(like.dtype)
+    b.sink.note_inexact_sum(calibrated=True)
+    bounds, number = np.iinfo(like.dtype), b.sink.next_pending_scale()
     return QuantParams(1.0, (int(bounds.min) + int(bounds.max) + 1) // 2, like.dtype, like.domain, pending=number)

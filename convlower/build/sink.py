@@ -24,8 +24,11 @@ class Sink(Protocol):
     def reserve(self, nodes: int) -> None:
         """At least this many nodes are coming. A plan that cannot win with them is given up before it makes them."""
 
-    def partial_sum(self, calibrated: bool) -> int:
-        """A partial sum will lose precision. Gives it a number, by which calibration finds its scale."""
+    def note_inexact_sum(self, calibrated: bool) -> None:
+        """A partial sum will lose precision: if `calibrated`, at a scale that only real data can give."""
+
+    def next_pending_scale(self) -> int:
+        """A number of its own for a scale that calibration will set."""
 
     def note_copies(self, weights: int) -> None:
         """This many weights are stored a second time, and each copy must be brought to the device."""

@@ -26,7 +26,7 @@ def add_up(b: Builder, conv: Conv, pieces: Iterable[tuple[Conv, Tensor]]) -> Ten
     if len(pieces) == 1:
         return b.apply(*pieces[0])
     if conv.headroom > HARMLESS_HEADROOM:
-        b.sink.partial_sum(calibrated=False)
+        b.sink.note_inexact_sum(calibrated=False)
     terms = []
     for index, (piece, x) in enumerate(pieces):
         term = replace(piece, biased=piece.biased and index == 0, epilogue=partial_epilogue(b, conv))

@@ -19,7 +19,10 @@ Spelling = Callable[["Builder"], T | None]  # None if it does not apply, and the
 
 
 def most_on_npu(b: Builder, spellings: Sequence[Spelling[T]]) -> T:
-    """Run the first spelling that puts no node on the host, or else the first of those that put the fewest there."""
+    """Run the first spelling that puts no node on the host, or else the first of those that put the fewest there.
+
+    Spellings are not priced, so a verb lists them from the cheapest to the dearest.
+    """
     if not b.device.is_conditional:
         return next(result for spelling in spellings if (result := spelling(b)) is not None)
     tried: list[tuple[_Trial, T]] = []
@@ -67,7 +70,10 @@ class _Trial:
     def reserve(self, nodes: int) -> None:
         """A spelling that loses must not end the plan."""
 
-    def partial_sum(self, calibrated: bool) -> int:
+    def note_inexact_sum(self, calibrated: bool) -> None:
+        raise NotImplementedError("a verb's spelling adds no sum")
+
+    def next_pending_scale(self) -> int:
         raise NotImplementedError("a verb's spelling adds no sum")
 
     def note_copies(self, weights: int) -> None:

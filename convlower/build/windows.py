@@ -12,7 +12,7 @@ from convlower.build.layouts import settle
 from convlower.build.nodes import emit_unchecked, move
 from convlower.build.quantization import apply_epilogue
 from convlower.build.slices import can_slice
-from convlower.errors import Decline, NeedsSizes
+from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.geometry import Axis
 from convlower.graph.forms import Tensor, View
 from convlower.graph.ir import Array, DType, Shape, Value
@@ -41,8 +41,14 @@ def place(b: Builder, layer: Layer, x: Tensor) -> Tensor:
     value, attrs = b.value(x), attributes(layer)
     if layer.op == "MaxPool":
         return View.of(move(b, layer.op, [value], layer.out_shape, **attrs))
-    weights = _weights(b, layer, x.dtype) if isinstance(layer, Conv) else []
-    return apply_epilogue(b, View.of(b.emit(layer.op, [value, *weights], layer.out_shape, **attrs)), layer.epilogue)
+    if not isinstance(layer, Conv):
+        y = b.emit(layer.op, [value], layer.out_shape, **attrs)
+    elif b.device.op_limits(layer.op) is None:
+        raise NeedsOperator(layer.op)
+    else:
+        # Plans are priced without weights, so none can be declined for them. What they break, the audit will say.
+        y = emit_unchecked(b, layer.op, [value, *_weights(b, layer, x.dtype)], layer.out_shape, **attrs)
+    return apply_epilogue(b, View.of(y), layer.epilogue)
 
 
 def apply_pads(b: Builder, x: Tensor, axes: Sequence[Axis], layer: Layer | None = None) -> Tensor:
@@ -138,7 +144,7 @@ def _weights(b: Builder, conv: Conv, dtype: DType) -> list[Value]:
 
 
 def _stored(b: Builder, name: str, numbers: Array, scales: Scales | None, axis: int, dtype: DType) -> Value:
-    """Weights keep the form that the source gave them. Plans are priced without them, so none can be declined here."""
+    """Weights keep the form that the source gave them."""
     value = b.constant(numbers, name=name)
     if scales is None:
         return value

@@ -12,7 +12,6 @@ from convlower.onnx_io.io_layout import IoLayout
 from convlower.rules import Pass
 from convlower.verification import Inputs
 
-DEFAULT_MAX_NODES = 200_000
 Progress = Callable[[str, int, int], None]  # What is being done, how much of it is done, and of how much (or 0).
 
 

@@ -15,7 +15,7 @@ from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, Layer, windows
 from convlower.onnx_io.signatures import obstacle
 from convlower.profile import Target
-from convlower.units import Topic, Unit
+from convlower.units import LimitViolation, Topic, Unit
 
 Conv3dForm = Literal["auto", "slices", "channels", "batch"]
 _BUSY_ENOUGH = 0.8  # Above this utilisation, moving data to fill the lanes does not pay.
@@ -98,13 +98,15 @@ class Device(Placer):
         limits = self.op_limits(op)
         return self.runs(op) and limits is not None and not limits.npu_if and not limits.legal_if
 
+    def unmet_conditions(self, layer: Layer) -> list[LimitViolation]:
+        """Of those that `ops` puts on the layer's operator, beside the window rules."""
+        limits, node = self.target.ops.get(layer.op), windows.example_node(layer)
+        return [*unmet(node, limits.legal_if), *unmet(node, limits.npu_if)] if limits else []
+
     def _meets_conditions(self, layer: Layer) -> bool:
-        """Those that `ops` puts on the layer's operator, beside the window rules."""
-        limits = self.target.ops.get(layer.op)
-        if not limits:
+        if not self.target.ops.get(layer.op):
             return True
         if (known := self._meeting_conditions.get(layer)) is None:
-            node = windows.example_node(layer)
-            known = self.runs(layer.op) and not unmet(node, limits.legal_if) and not unmet(node, limits.npu_if)
+            known = self.runs(layer.op) and not self.unmet_conditions(layer)
             self._meeting_conditions[layer.without_weights()] = known
         return known

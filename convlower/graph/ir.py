@@ -51,7 +51,7 @@ class Counterpart:
 
     name: str
     channels: tuple[int, ...] | None = None  # Those that are left of it, where pruning removed some.
-    grid: QuantParams | None = None  # Where the source holds the integers themselves.
+    quant: QuantParams | None = None  # Where the source holds the integers themselves.
 
 
 @dataclass(eq=False, slots=True)

@@ -11,6 +11,17 @@ from convlower.lowering.choose import Chooser
 from convlower.lowering.cleanup import clean_up
 from convlower.lowering.emit import Lowered, emit
 from convlower.lowering.plans import Choice, GraphPlan, Step
-from convlower.lowering.pricing import Objective
+from convlower.lowering.pricing import DEFAULT_MAX_NODES, Objective
 
-__all__ = ["Choice", "Chooser", "GraphPlan", "Lowered", "Objective", "Step", "annotate", "clean_up", "emit"]
+__all__ = [
+    "DEFAULT_MAX_NODES",
+    "Choice",
+    "Chooser",
+    "GraphPlan",
+    "Lowered",
+    "Objective",
+    "Step",
+    "annotate",
+    "clean_up",
+    "emit",
+]

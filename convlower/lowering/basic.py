@@ -47,8 +47,8 @@ def _keep(b: Builder, node: Node, xs: Sequence[Tensor]) -> list[Tensor]:
 
 
 KEEP = Plan("kept", _keep)
-WITH_THE_LAYER = Plan("applied to each part of the layer before", lambda b, node, xs: xs)
-WITH_ITS_PAIR = Plan("rounded", lambda b, node, xs: [])
+ALREADY_APPLIED = Plan("applied to each part of the layer before", lambda b, node, xs: xs)
+LEFT_TO_THE_DEQUANTIZE = Plan("rounded", lambda b, node, xs: [])
 
 
 def by_pass(rule: OperatorPass, gives_an_output: bool) -> Plan:

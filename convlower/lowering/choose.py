@@ -1,12 +1,13 @@
 """The second stage: a plan for the whole graph. No node is made here, and no weight is moved.
 
 Nodes are taken in order, each for the forms that its operands were left in. Where a later node cannot put such a form
-together, the node that left it takes its next plan, and in the end stays as it was.
+together, the walk retreats to the node that left it, which takes its next plan, and in the end stays as it was. If
+that is not enough, the layout of an input or output was in the way, and the walk starts again with its next layout.
+Each retreat rules out a plan or a layout, so the walk ends.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -61,9 +62,9 @@ class _Walk:
         self._search = search
         self._tensors, self._steps = basic.Tensors(), dict[Node, Step]()
         self._chooser = StepChooser(search, passes, annotations, self._tensors, self._steps)
-        self._avoiding = defaultdict(set, {name: set(labels) for name, labels in avoiding.items()})
-        self._why_avoided: dict[Node, Decline] = {}
-        self._as_declared: set[Value] = set()  # Inputs and outputs whose layout had to be given up.
+        self._avoiding = avoiding
+        self._failed_plans: dict[Node, dict[str, Decline]] = {}  # By their labels.
+        self._failed_layouts: set[tuple[Value, Layout]] = set()
         self._nodes = 0
 
     def graph(self, source: Graph, io_layout: IoLayout | None, progress: Callable[[int], None]) -> GraphPlan:
@@ -83,20 +84,27 @@ class _Walk:
                 value = self._left_lazy(stuck.value)
                 if value.producer not in positions and value not in source.inputs:
                     raise  # It is an outer graph's.
-                self._retreat(value, stuck)
-                start = positions[value.producer] if value.producer else 0
+                if value.producer and self._steps[value.producer].treatment is not Treatment.KEPT:
+                    label, start = self._steps[value.producer].choice.plan.label, positions[value.producer]
+                    self._failed_plans.setdefault(value.producer, {})[label] = stuck
+                else:
+                    edge, start = value if value in source.inputs and value in layouts else stuck.value, 0
+                    self._failed_layouts.add((edge, layouts[edge]))
+                    self._failed_plans.clear()
 
     def _layouts(self, source: Graph, style: IoLayout | None) -> dict[Value, Layout]:
         layouts = {}
         for value in (*source.inputs, *source.outputs):
-            if style and value.shape and is_static(value.shape) and value not in self._as_declared:
-                layouts[value] = Layout.choose(value.shape, style, self._search.device.fits)
+            if style and value.shape and is_static(value.shape):
+                candidates = Layout.candidates(value.shape, style, self._search.device.fits)
+                layouts[value] = next((each for each in candidates if (value, each) not in self._failed_layouts), None)
         return {value: layout for value, layout in layouts.items() if layout}
 
     def _choose_for(self, node: Node) -> None:
-        step = self._chooser.step(node, self._avoiding.get(node.name, ()))
-        if step.refusal and node in self._why_avoided:
-            step = replace(step, refusal=self._why_avoided[node])
+        failed = self._failed_plans.get(node, {})
+        step = self._chooser.step(node, {*self._avoiding.get(node.name, ()), *failed})
+        if step.refusal and failed:
+            step = replace(step, refusal=next(reversed(failed.values())))
         if node.bodies:
             bodies = {name: body for name, body in node.attrs.items() if isinstance(body, Graph)}
             step = replace(step, bodies={name: self.graph(body, None, _unseen) for name, body in bodies.items()})
@@ -130,15 +138,6 @@ class _Walk:
         except Decline:
             return True
         return False
-
-    def _retreat(self, value: Value, why: basic.CannotMaterialise) -> None:
-        step = self._steps.get(value.producer) if value.producer else None
-        if step is None or step.treatment is Treatment.KEPT:
-            # Only a layout can have been in the way: this input's, or that of the output which was asked for.
-            self._as_declared.add(value if value not in self._as_declared else why.value)
-        else:
-            self._avoiding[step.node.name].add(step.choice.plan.label)
-            self._why_avoided[step.node] = why
 
 
 def _unseen(done: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from convlower.build.nodes import attribute_key
 from convlower.device import Device
@@ -10,12 +10,12 @@ from convlower.graph.forms import with_values
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import Trait, has
 from convlower.lowering.emit import Lowered
-from convlower.lowering.peepholes import already_computed, shortcut
+from convlower.lowering.peepholes import already_computed, shortcut, zeros_added
 
 
 def clean_up(lowered: Lowered, device: Device) -> None:
-    """It only removes nodes, so the graph costs at most what its plan was priced at."""
-    cleaner = _Cleaner(device)
+    """It adds no node and makes none dearer, so the graph costs at most what its plan was priced at."""
+    cleaner = _Cleaner(device, lowered.finite_layers)
     cleaner.graph(lowered.graph)
     lowered.graph.sweep()
     lowered.tensors = {value: with_values(x, cleaner.survivor) for value, x in lowered.tensors.items()}
@@ -24,8 +24,8 @@ def clean_up(lowered: Lowered, device: Device) -> None:
 
 
 class _Cleaner:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, finite_layers: Collection[str]) -> None:
+        self._device, self._finite_layers = device, finite_layers
         self._replaced: dict[Value, Value] = {}
 
     def survivor(self, value: Value) -> Value:
@@ -44,6 +44,8 @@ class _Cleaner:
             if node.rule or self._device.settings.optimize:
                 shortcut(node, self._device)
                 self._replaced |= already_computed(node)
+            if node.op == "Add" and node.origin in self._finite_layers:  # Zero times an infinity is not zero.
+                self._replaced |= zeros_added(node)
             if _is_made_by_a_plan(node) and node.outputs[0] not in self._replaced:
                 twin = twins.setdefault(_signature(node), node)
                 if twin is not node:

@@ -21,13 +21,15 @@ class Lowered:
     graph: Graph
     tensors: dict[Value, Tensor]  # The rewritten source values that verification can compare, and where they are now.
     pending_scales: list[Value]  # Those that calibration has yet to set.
+    finite_layers: set[str]  # The source's layers whose input cannot be infinite or NaN.
 
 
 def emit(plan: GraphPlan, device: Device) -> Lowered:
     """The source is only read, so a plan can be emitted again."""
     emission = _Emission(device)
     graph = emission.graph(plan)
-    return Lowered(graph, emission.comparable, list(emission.constants.pending_scales.values()))
+    finite = {step.node.name for step in plan.walk() if isinstance(step.subject, Layer) and step.subject.finite_input}
+    return Lowered(graph, emission.comparable, list(emission.constants.pending_scales.values()), finite)
 
 
 def built_cost(choice: Choice, layer: Layer, x: Tensor, device: Device) -> Cost:
@@ -45,7 +47,7 @@ class _Emission:
     constants: Constants = field(default_factory=Constants)
     tensors: basic.Tensors = field(default_factory=basic.Tensors)
     comparable: dict[Value, Tensor] = field(default_factory=dict)
-    partial_sums: Iterator[int] = field(default_factory=lambda: count(1))
+    scale_numbers: Iterator[int] = field(default_factory=lambda: count(1))
 
     def graph(self, plan: GraphPlan) -> Graph:
         source, outer_nodes, self.nodes = plan.source, self.nodes, []
@@ -102,8 +104,11 @@ class _Recorder:
     def reserve(self, nodes: int) -> None:
         """The plan has won already."""
 
-    def partial_sum(self, calibrated: bool) -> int:
-        return next(self._emission.partial_sums)
+    def note_inexact_sum(self, calibrated: bool) -> None:
+        """It has been paid for."""
+
+    def next_pending_scale(self) -> int:
+        return next(self._emission.scale_numbers)
 
     def note_copies(self, weights: int) -> None:
         """The copies are in the graph, for anyone to count."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from convlower.device import Device
 from convlower.device.cost import ranking
 from convlower.geometry import consecutive
-from convlower.graph.ir import Node, Value, is_static
+from convlower.graph.ir import Array, Node, Value, is_static
 from convlower.graph.ops import RESHAPES, Trait, has, is_standard
 from convlower.layers.quantization import rounded_from
 
@@ -36,6 +36,21 @@ def shortcut(node: Node, device: Device) -> None:
     # The first may have other readers, and stay. So the one that is left must be no dearer than the second was.
     if device.objection(node) or ranking(device.cost(node), device.target) > ranking(before[2], device.target):
         node.inputs, node.attrs, _ = before
+
+
+def zeros_added(add: Node) -> Replacements:
+    """A plan is priced without weights, so it cannot know that a block of channels has none."""
+    for term, other in (add.operands, add.operands[::-1]):
+        conv = term.producer
+        if conv is not None and conv.op == "Conv" and conv.origin == add.origin and other.shape == term.shape:
+            stored = [value.data for value in conv.operands[1:]]
+            if is_static(term.shape) and all(_is_zero(data) for data in stored):
+                return {add.outputs[0]: other}
+    return {}
+
+
+def _is_zero(data: Array | None) -> bool:
+    return data is not None and data.flat[0] == 0 and not data.any()
 
 
 def _peephole(*ops: str) -> Callable[[Peephole], Peephole]:
@@ -172,15 +187,3 @@ def _padded_and_cropped(node: Node) -> Replacements:
     sides = zip(pad.operands[0].shape or (), pad.attrs["pads"], pad.attrs["pads"][_rank(pad) :], strict=False)
     inside = {axis: range(begin, begin + size) for axis, (size, begin, end) in enumerate(sides) if begin or end}
     return {node.outputs[0]: pad.operands[0]} if _box(node) == inside else {}
-
-
-@_peephole("Add")
-def _zeros_added(node: Node) -> Replacements:
-    """A plan is priced without weights, so it cannot know that a block of channels has none."""
-    for term, other in (node.operands, node.operands[::-1]):
-        conv = term.producer
-        if node.rule and conv is not None and conv.op == "Conv" and conv.rule and other.shape == term.shape:
-            stored = [value.data for value in conv.operands[1:]]
-            if all(data is not None and data.flat[0] == 0 and not data.any() for data in stored):
-                return {node.outputs[0]: other}
-    return {}

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import inf
-from typing import Protocol
+from operator import sub
+from typing import NamedTuple, Protocol
 
 from convlower.build import Builder, Constants, Joined, Tensor
 from convlower.build.layouts import physical_shapes, settle
@@ -20,14 +21,22 @@ from convlower.lowering.plans import Choice, Subject, carry_out
 from convlower.profile import Target
 from convlower.rules import Plan, Stage
 
-Score = tuple[int, ...]
+LeftToReaders = Callable[["Pricing", Sequence[Tensor]], Cost]  # What a plan's results will cost those that read them.
 # These two keep the time for any one source node to seconds. A node budget above its default raises them in proportion.
 MAX_NODES_FOR_ONE = 25_000
 MAX_STEPS = 100_000  # Nodes and layers that are priced.
 DEFAULT_MAX_NODES = 200_000
 # The clean-up merges equal nodes, so a plan that is priced a little over the node budget may still end within it.
 _BUDGET_SLACK = 10_000
-_partial_sums = count(1)  # No two are alike, or a plan would take one rounding for another and skip it.
+_pending_scales = count(1)  # No two are alike, or a plan would take one rounding for another and skip it.
+
+
+class Score(NamedTuple):
+    """The lowest wins. An exact plan wins at any price, and then one with less on the host."""
+
+    inexact_sums: int
+    host_ops: int
+    price: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -39,20 +48,22 @@ class Objective:
     fewest_nodes: bool = False  # Nodes come before work, for a model that would otherwise pass the budget.
 
     def score(self, cost: Cost, inexact_sums: int) -> Score:
-        """The lowest wins. An exact plan wins at any price, and then one with less on the host."""
-        return inexact_sums, cost.host_ops, cost.nodes if self.fewest_nodes else 0, *ranking(cost, self.target)
+        price = ranking(cost, self.target)
+        return Score(inexact_sums, cost.host_ops, (cost.nodes, *price) if self.fewest_nodes else price)
 
     def score_of(self, choice: Choice) -> Score:
         return self.score(choice.full_cost, choice.inexact_sums)
 
     def left_of(self, bound: Score, spent: Cost, inexact_sums: int) -> Score:
         """The most that the rest of a plan may score. Each term of a score adds up over a plan's parts."""
-        return tuple(most - used for most, used in zip(bound, self.score(spent, inexact_sums), strict=True))
+        used = self.score(spent, inexact_sums)
+        price = tuple(map(sub, bound.price, used.price))
+        return Score(bound.inexact_sums - used.inexact_sums, bound.host_ops - used.host_ops, price)
 
     def is_worth_it(self, rewrite: Choice, kept: Choice) -> bool:
         """For a node that is legal on the host: to move it off is worth its price, but not any price."""
         ours, theirs = self.score_of(rewrite), self.score_of(kept)
-        return ours < theirs and ours[2:] < theirs[2:]
+        return ours < theirs and ours.price < theirs.price
 
     def out_of_reach(self, nodes: int) -> bool:
         return nodes > self.max_nodes + _BUDGET_SLACK
@@ -96,6 +107,10 @@ class Planner(Protocol):
     ) -> tuple[Choice, Tensor]: ...
 
 
+def nothing_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:
+    return Cost()
+
+
 class Pricing:
     """The sink for one plan. It gives up as soon as the plan has cost more than `bound`."""
 
@@ -119,13 +134,9 @@ class Pricing:
         self._rewritten_op, self._copies_on_host = "", 0
 
     def price(
-        self,
-        plan: Plan,
-        subject: Subject,
-        operands: Sequence[Tensor],
-        then: Callable[[Pricing, Sequence[Tensor]], Cost] = lambda pricing, results: Cost(),
+        self, plan: Plan, subject: Subject, operands: Sequence[Tensor], left_to_readers: LeftToReaders = nothing_left
     ) -> Choice:
-        """Raises Decline if the plan does. `then` says what its results will cost their readers."""
+        """Raises Decline if the plan does."""
         self.rule, self._rewritten_op = plan.label, subject.op
         self._planner.effort.step()
         if self._bound is not None and isinstance(subject, Layer) and plan.build is not Builder.place:
@@ -133,10 +144,11 @@ class Pricing:
         results = carry_out(self._builder, plan, subject, operands)
         costliest = max(self._parts, key=self._objective.score_of, default=None)
         labels = () if plan.build is Builder.place else (plan.label, *(costliest.labels if costliest else ()))
-        parts, cost = tuple(self._parts), self._cost
+        # The plan's own account is closed here, and its readers' starts from nothing.
+        parts, cost, self._cost, self._least_of_parts = tuple(self._parts), self._cost, Cost(), None
         choice = Choice(
             plan, parts, results, cost, labels, self._inexact_sums, self._calibrated, self._weight_copies,
-            left_to_readers=then(self, results),
+            left_to_readers(self, results),
         )  # fmt: skip
         if self._bound is not None and self._objective.score_of(choice) > self._bound:
             raise Outpriced
@@ -146,7 +158,7 @@ class Pricing:
         """What lazy results leave to their readers: a node for each part to each elementwise one, and the moves that
         materialise them to the next after those. Raises Decline if the target has no such moves.
         """
-        b, self._cost, self._least_of_parts = self._builder, Cost(), None
+        b = self._builder
         for y in results:
             if isinstance(y, Joined):
                 self._charge(Cost(nodes=(len(y.parts) - 1) * self._elementwise_after))
@@ -183,11 +195,13 @@ class Pricing:
     def reserve(self, nodes: int) -> None:
         self._require_hope(Cost(nodes=nodes))
 
-    def partial_sum(self, calibrated: bool) -> int:
+    def note_inexact_sum(self, calibrated: bool) -> None:
         self._inexact_sums += 1
         self._calibrated |= calibrated
         self._require_hope(Cost())
-        return next(_partial_sums)
+
+    def next_pending_scale(self) -> int:
+        return next(_pending_scales)
 
     def note_copies(self, weights: int) -> None:
         memory = self._objective.target.memory

@@ -21,7 +21,7 @@ def find_probes(lowered: Lowered) -> list[Probe]:
             continue
         if pieces := list(_pieces(x, (0,) * len(x.shape), computed)):
             step = value.quant.scale if value.quant else None
-            zero = source.grid.zero if source.grid else None
+            zero = source.quant.zero if source.quant else None
             probes.append(Probe(source.name, _layer_of(node).name, pieces, step, source.channels, zero))
     return probes
 

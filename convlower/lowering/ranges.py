@@ -90,11 +90,13 @@ class _Operands:
     def floats(self) -> list[Range]:
         return [self.of(value) for value in self.node.operands if not _is_discrete(value)]
 
-    def avoids_zero(self, position: int) -> bool:
+    def least_magnitude(self, position: int) -> float:
         data, bounds = self.node.operands[position].data, self[position]
-        if data is not None:
-            return bool((np.abs(data) >= self.smallest).all())
-        return bounds.low >= self.smallest or bounds.high <= -self.smallest
+        return max(bounds.low, -bounds.high, 0) if data is None else float(np.abs(data, dtype=float).min(initial=inf))
+
+    def has_finite_inverse(self, position: int, power: float = 1) -> bool:
+        least = self.least_magnitude(position)
+        return least >= self.smallest and -power * log(least) <= log(self.largest)
 
 
 Rule = Callable[[_Operands], Range]
@@ -173,8 +175,15 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
 
 def _unbounded(x: _Operands) -> Range:
     """Any operator gives finite results of finite operands, unless it has a rule that says otherwise."""
-    divides_by_spread = x.node.attrs.get("epsilon") == 0 and x.node.op != "BatchNormalization"
-    return Range() if all(each.finite for each in x.floats) and not divides_by_spread else ANYTHING
+    divides_by_spread = x.node.attrs.get("epsilon") == 0
+    fill = Range.of(np.asarray(x.node.attrs.get("extrapolation_value", 0)))
+    return Range() if all(each.finite for each in (*x.floats, fill)) and not divides_by_spread else ANYTHING
+
+
+@_rule("BatchNormalization")
+def _normalised(x: _Operands) -> Range:
+    least_variance = x[4].low + x.node.attrs.get("epsilon", 1e-5)
+    return Range() if all(each.finite for each in x.floats) and least_variance > 0 else ANYTHING
 
 
 @_rule(*ops_with(Trait.SELECTS), "Where", "GlobalMaxPool", "ReduceMax", "ReduceMin", "GatherElements", "GatherND")
@@ -222,7 +231,7 @@ def _product(x: _Operands) -> Range:
 
 @_rule("Div")
 def _quotient(x: _Operands) -> Range:
-    if not x.avoids_zero(1) or (x[0].can_be_infinite and x[1].can_be_infinite):
+    if not x.has_finite_inverse(1) or (x[0].can_be_infinite and x[1].can_be_infinite):
         return ANYTHING
     quotient = x[0] * _inverse(x[1])
     return replace(quotient, nan=x[0].nan or x[1].nan)
@@ -230,10 +239,7 @@ def _quotient(x: _Operands) -> Range:
 
 @_rule("Reciprocal")
 def _reciprocal(x: _Operands) -> Range:
-    inverse = _inverse(x[0])
-    if x.avoids_zero(0) and not x.largest < inverse.magnitude < inf:
-        return inverse
-    return Range(infinite=True, nan=x[0].nan)
+    return _inverse(x[0]) if x.has_finite_inverse(0) else Range(infinite=True, nan=x[0].nan)
 
 
 def _inverse(nonzero: Range) -> Range:
@@ -244,13 +250,13 @@ def _inverse(nonzero: Range) -> Range:
 
 @_rule("Mod")
 def _remainder(x: _Operands) -> Range:
-    return _unbounded(x) if x.avoids_zero(1) else ANYTHING
+    return _unbounded(x) if x.least_magnitude(1) >= x.smallest else ANYTHING
 
 
 @_rule("Pow")
 def _power(x: _Operands) -> Range:
     base, exponents = x[0], x.node.operands[1].data
-    if exponents is None or ((exponents < 0).any() and not x.avoids_zero(0)):
+    if exponents is None or ((exponents < 0).any() and not x.has_finite_inverse(0, -float(exponents.min()))):
         return ANYTHING
     if base.low < 0 and (exponents % 1).any():
         return ANYTHING
@@ -356,14 +362,6 @@ def _long_sum(x: _Operands) -> Range:
 @_rule("Conv", "ConvTranspose", "MatMul")
 def _linear(x: _Operands) -> Range:
     """A filter bank on a power spectrum stays positive, and the logarithm after it then needs only an epsilon."""
-    stored = [value.data for value in x.node.operands if value.data is not None]
-    computed = [x.of(value) for value in x.node.operands if value.data is None]
-    if not all(each.finite for each in computed):
+    if not all(each.finite for each in x.floats):
         return ANYTHING
-    positive = all(each.low >= 0 for each in computed) and all(map(_has_no_negative, stored))
-    return Range(0 if positive else -inf)
-
-
-def _has_no_negative(weights: Array) -> bool:
-    """Most weights show a negative one early, which spares reading them all."""
-    return not (weights.flat[:64] < 0).any() and not (weights < 0).any()
+    return Range(0 if all(each.low >= 0 for each in x.floats) else -inf)

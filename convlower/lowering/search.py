@@ -114,7 +114,7 @@ class Search:
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
             pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat)
             try:
-                best.append(pricing.price(plan, problem.layer, [x], then=Pricing.cost_of_reading))
+                best.append(pricing.price(plan, problem.layer, [x], Pricing.cost_of_reading))
             except Outpriced:
                 outpriced = True
             except Decline as decline:
@@ -152,7 +152,7 @@ class Search:
     def _proposed(self, rule: WindowPass, layer: Layer) -> list[Plan]:
         try:
             return list(rule.propose(layer, self.device)) if rule.suits(layer) else []
-        except NeedsSizes:
+        except Decline:
             return []
 
     def _rules_from(self, first: int) -> list[tuple[int, WindowPass]]:
@@ -165,7 +165,7 @@ class Search:
     def _why_not(self, layer: Layer, declines: Sequence[Decline]) -> Decline:
         if declines:
             return most_telling(declines)
-        broken = self.device.layer_violations(layer)
+        broken = self.device.layer_violations(layer) or self.device.unmet_conditions(layer)
         limits = "; ".join(f"{each.limit} allows {each.allowed}, not {each.observed}" for each in broken)
         return Decline(f"no rewrite gets past this: {limits or 'the limits on tensor shapes'}")
 

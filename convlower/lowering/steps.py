@@ -16,7 +16,7 @@ from convlower.lowering import basic
 from convlower.lowering.annotate import Annotation, Annotations, only_rounds
 from convlower.lowering.emit import built_cost
 from convlower.lowering.plans import Choice, Step, Treatment
-from convlower.lowering.pricing import Pricing
+from convlower.lowering.pricing import LeftToReaders, Pricing, nothing_left
 from convlower.lowering.search import AS_IT_IS, Search, most_telling
 from convlower.lowering.signatures import Signature
 from convlower.rules import OperatorPass, Plan
@@ -51,7 +51,7 @@ class StepChooser:
             raise
         except Decline as decline:
             self._search.effort.restart()
-            return replace(self._kept(node), refusal=annotation.objection and decline)
+            return replace(self._kept(node), refusal=None if annotation.objection is None else decline)
 
     def _step(self, node: Node, treatment: Treatment, plan: Plan, reads: Sequence[Value]) -> Step:
         choice = Pricing(self._search, node.name).price(plan, node, [self._tensors[value] for value in reads])
@@ -111,21 +111,21 @@ class StepChooser:
     def _absorbed(self, node: Node) -> Step | None:
         """An activation that the layer before applies to each of its parts."""
         before = self._before(node.operands[0]) if node.operands else None
-        while before is not None and before.choice.plan is basic.WITH_THE_LAYER:
+        while before is not None and before.choice.plan is basic.ALREADY_APPLIED:
             before = self._before(before.reads[0])
         if before is None or not isinstance(before.subject, Layer) or before.subject.epilogue is None:
             return None
         if node not in self._annotations[before.node].activations:
             return None
-        return self._step(node, Treatment.ABSORBED, basic.WITH_THE_LAYER, node.operands)
+        return self._step(node, Treatment.ABSORBED, basic.ALREADY_APPLIED, node.operands)
 
     def _for_rounding(self, node: Node) -> Step | None:
         """After a rewrite, a QuantizeLinear and DequantizeLinear pair is one step, which the second of them takes."""
         readers = self._annotations[node].readers
         if only_rounds(node, self._annotations[node]) and all(each and self._rounding(each) for each in readers):
-            return self._step(node, Treatment.ABSORBED, basic.WITH_ITS_PAIR, [])
+            return self._step(node, Treatment.ABSORBED, basic.LEFT_TO_THE_DEQUANTIZE, [])
         before = self._before(node.operands[0]) if node.operands else None
-        return self._rounding(node) if before and before.choice.plan is basic.WITH_ITS_PAIR else None
+        return self._rounding(node) if before and before.choice.plan is basic.LEFT_TO_THE_DEQUANTIZE else None
 
     def _rounding(self, dequantize: Node) -> Step | None:
         source, quant = rounded_from(dequantize), dequantize.outputs[0].quant
@@ -152,10 +152,10 @@ class StepChooser:
         legal = annotation.objection is None
         if node.outputs[0].constant or (legal and not annotation.off_npu and all(x.materialised for x in xs)):
             return self._kept(node)
-        passes = [each for each in self._passes if qualified_name(node) in each.ops and each.label not in avoiding]
-        choices, declines = self._operator_choices(
-            node, xs, passes, compete=legal or len(passes) > 1 or self._device.is_conditional
-        )
+        passes = [each for each in self._passes if qualified_name(node) in each.ops]
+        # What a result leaves to its readers matters only where there is another plan to compare it with.
+        has_rivals = legal or len(passes) > 1 or self._device.is_conditional
+        choices, declines = self._operator_choices(node, passes, avoiding, _moves_left if has_rivals else nothing_left)
         if legal and not choices:
             return self._kept(node)
         if not choices:
@@ -176,18 +176,19 @@ class StepChooser:
         return Step(node, Treatment.OPERATOR, best, node, node.operands, considered, rounded_next=rounded_next)
 
     def _operator_choices(
-        self, node: Node, xs: Sequence[Tensor], passes: Sequence[OperatorPass], compete: bool
+        self, node: Node, passes: Sequence[OperatorPass], avoiding: Collection[str], left_to_readers: LeftToReaders
     ) -> tuple[list[Choice], list[Decline]]:
+        xs = [self._tensors[value] for value in node.operands]
         choices: list[Choice] = []
         declines: list[Decline] = []
         for rule in sorted(passes, key=lambda each: each.last_resort):
             if rule.last_resort and choices:
                 break
-            for plan in self._plans_of(rule, node, xs):
+            for plan in (each for each in self._plans_of(rule, node, xs) if each.label not in avoiding):
                 pricing = Pricing(self._search, node.name, elementwise_after=self._annotations[node].elementwise_after)
                 try:
                     _require_known(node, sizes=not rule.any_size)
-                    choice = pricing.price(plan, node, xs, *([_moves_left] if compete else []))
+                    choice = pricing.price(plan, node, xs, left_to_readers)
                 except Decline as decline:
                     declines.append(decline)
                     continue

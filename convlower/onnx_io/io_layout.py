@@ -24,17 +24,17 @@ class Layout(Arrangement):
     """`lowered = source.transpose(perm).reshape(shape)`."""
 
     @classmethod
-    def choose(cls, source_shape: Shape, style: IoLayout, fits: Callable[[Shape], bool]) -> Layout | None:
-        """None if the target takes the shape as it is, or no form of it."""
+    def candidates(cls, source_shape: Shape, style: IoLayout, fits: Callable[[Shape], bool]) -> list[Layout]:
+        """The best first. There are none if the target takes the shape as it is, or no form of it."""
         rank = len(source_shape)
         if fits(source_shape) or rank < 4:
-            return None
+            return []
         same = [cls(source_shape, tuple(range(rank)), shape) for shape in merges(source_shape)]
         perm, (batch, *middle, rows, columns) = (0, *range(2, rank - 2), 1, rank - 2, rank - 1), source_shape
         frames = [cls(source_shape, perm, (n, batch // n * prod(middle), rows, columns)) for n in (batch, 1)]
         default = [each for each in same if each.shape[2:] == (prod(source_shape[2:-1]), columns)]
         ordered = [*frames, *same] if style == "frames" else [*default, *frames, *same]
-        return next((each for each in ordered if fits(each.shape)), None)
+        return [each for each in ordered if fits(each.shape)]
 
     def then(self, later: Layout) -> Layout:
         """This layout, followed by one that a second compile gave its result."""

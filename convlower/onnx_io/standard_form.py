@@ -40,7 +40,7 @@ def mark_counterparts(graph: Graph, source: StoredModel) -> None:
         for value in node.outputs:
             if value.name not in own:
                 held = value.quant is not None and node.operands[0].name in own
-                value.counterpart = Counterpart(node.operands[0].name, grid=value.quant) if held else None
+                value.counterpart = Counterpart(node.operands[0].name, quant=value.quant) if held else None
 
 
 def nodes_of(model: StoredModel) -> Iterator[NodeProto]:

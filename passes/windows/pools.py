@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import gcd, prod
 
@@ -116,10 +117,12 @@ def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     depth, plane, outputs = pool.axes[0], pool.on(pool.axes[1:]), []
     for terms in frames(b, x, depth):
         share = 1 / (depth.kernel if pool.kind == "mean" else len(terms))
-        exact = pool.kind == "max" or share == 1
-        between = pool.epilogue if plane.pointwise else None if exact else partial_epilogue(b, pool)
-        mixed = mix(b, pool, [frame for _, frame in terms], [share] * len(terms), between)
-        outputs.append(mixed if plane.pointwise else b.apply(plane, mixed))
+        mixed = partial(mix, b, pool, [frame for _, frame in terms], [share] * len(terms))
+        if plane.pointwise:
+            outputs.append(mixed(pool.epilogue))
+        else:
+            exact = pool.kind == "max" or share == 1
+            outputs.append(b.apply(plane, mixed(None if exact else partial_epilogue(b, pool))))
     return stack(b, pool, outputs)
 
 

@@ -99,6 +99,40 @@ def test_the_usual_safeguards_are_understood(name):
     assert Ranges(graph, Device(NPU, Settings(17, 17)))[graph.outputs[0]].finite == (name in FINITE)
 
 
+ONES = np.ones(4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "make", "safe", "unsafe"),
+    [
+        (np.float16, lambda n, x, v: n.Div(np.float16(1), n.Add(n.Abs(x), np.float16(v))), 1e-4, 1e-6),
+        (np.float16, lambda n, x, v: n.Reciprocal(n.Add(n.Abs(x), np.float16(v))), 1e-4, 1e-6),
+        (np.float16, lambda n, x, v: n.Pow(n.Add(n.Abs(x), np.float16(v)), np.float16(-2)), 1e-2, 1e-3),
+        (np.float32, lambda n, x, v: n.Pow(n.Add(n.Abs(x), v), -2.0), 1e-18, 1e-20),
+        (np.float32, lambda n, x, v: n.Conv(x, n.weights(2, 4, 1, 1), np.array([0, v])), -1e9, -np.inf),
+        (np.float32, lambda n, x, v: n.MatMul(x, np.where(np.isfinite(MASK), 1, v)), -1e9, -np.inf),
+        (np.float32, lambda n, x, v: n.BatchNormalization(x, ONES, ONES, ONES, ONES * v, epsilon=0.0), 1e-3, 0),
+        (np.float32, lambda n, x, v: n.Resize(x, "", np.float32(ONES), extrapolation_value=v), 1.0, np.nan),
+    ],
+)
+def test_a_stored_number_decides(dtype, make, safe, unsafe):
+    def is_finite(number):
+        net = Net(dtype=dtype)
+        graph = read_graph(load_model(net.model(make(net, net.input(*SHAPE), number))))
+        return Ranges(graph, Device(NPU, Settings(17, 17)))[graph.outputs[0]].finite
+
+    assert is_finite(safe) and not is_finite(unsafe)
+
+
+def test_the_sources_own_zeros_still_meet_them():
+    def layer(net, x):
+        weights = np.ones((2, 4, 3, 3))
+        weights[:, :2] = 0
+        return net.Conv(x, weights)
+
+    assert_equal_with_infinities(NOT_FINITE["Log"], layer, target(conv={"in_channels": {"max": 2}}))
+
+
 def test_a_loop_carries_them_round():
     def info(name, kind=TensorProto.FLOAT, shape=SHAPE):
         return helper.make_tensor_value_info(name, kind, shape)

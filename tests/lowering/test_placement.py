@@ -1,11 +1,13 @@
 """Where each operator runs, and that rewrites keep to the NPU."""
 
+import re
+
 import numpy as np
 import pytest
 from lowering.test_control_flow import with_if
 from support.harness import lowered, ops
 from support.net import Net
-from support.targets import target
+from support.targets import NPU, target
 
 import convlower
 from convlower.report import wording
@@ -312,3 +314,20 @@ def test_a_transposed_conv_that_misses_a_condition_is_rewritten():
 
     model, profile = single(wide, (1, 192, 4, 4)), convlower.load_target("rk3588")
     assert convlower.check(model, profile) and lowered(model, profile).report.host == []
+
+
+def wide_conv(net, x):
+    return net.Conv(x, net.weights(8, 8, 4, 5) / 8, net.weights(8))
+
+
+@pytest.mark.parametrize("condition", ["input_count", "input[2].size", "input[1].value"])
+def test_a_condition_on_weights_that_no_rewrite_meets_is_named(condition):
+    profile = target(conv={"kernel": {"max": 3}}, ops={"Conv": {"legal_if": {condition: [2]}}})
+    with pytest.raises(convlower.NotLegalError, match=re.escape(f"{condition} allows only 2")):
+        convlower.compile(single(wide_conv), profile)
+
+
+def test_a_concat_goes_round_its_axis_when_transposes_are_on_the_host():
+    model = single(lambda net, x: net.conv(x, 2, 2, 5, 5, pads=[2] * 4, strides=[3, 3]), (1, 2, 8, 8))
+    ops_table = {"Transpose": "host", "Concat": {"axis": [1]}}
+    assert on_host(lowered(model, target(conv={"kernel": {"max": 3}, "stride": [1]}, ops=ops_table)).model, NPU) == []

@@ -18,12 +18,13 @@ from convlower.device import Device, Settings
 from convlower.device.cost import Cost
 from convlower.device.placement import Placer
 from convlower.errors import Decline
+from convlower.layers import Conv
 from convlower.lowering import Chooser, Objective, annotate, clean_up, emit
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.passes import PASSES
 from convlower.profile import builtin_names
-from convlower.rules import Pass, operator_pass
+from convlower.rules import Pass, Stage, operator_pass, window_pass
 
 
 def chooser_for(model, profile):
@@ -173,6 +174,33 @@ def test_equal_layers_with_other_activations_are_other_problems():
     profile = target(conv={"kernel": {"max": 3}}, ops={"LeakyRelu": False})
     result = convlower.compile(net.model(refused, mended), profile, allow_violations=True)
     assert "plain" not in {each.node for each in result.report.violations}
+
+
+def test_a_rule_may_decline_before_it_offers_a_plan():
+    @window_pass(Conv, Stage.STRIDE)
+    def unwilling(conv, device):
+        raise Decline("no")
+
+    assert convlower.compile(two_layers(), NPU, passes=[unwilling]).model == convlower.compile(two_layers(), NPU).model
+
+
+NO_MOVES = {"Transpose": False, "Slice": False, "Split": False}
+
+
+def test_a_layout_that_cannot_be_made_gives_way_to_the_next():
+    net = Net()
+    model = net.model(net.Reshape(net.Relu(net.input(1, 4, 4, 4)), [1, 2, 2, 4, 4]))
+    low = {"rank": {"max": 4}, "height": {"max": 4}}
+    for operators, perm in (({}, (0, 2, 1, 3, 4)), (NO_MOVES, (0, 1, 2, 3, 4))):
+        (change,) = lowered(model, target(tensor=low, ops=operators)).report.io
+        assert (tuple(change.perm), tuple(change.shape)) == (perm, (1, 4, 4, 4))
+
+
+def test_a_retreat_from_joining_first_ends():
+    net = Net()
+    a, b = (net.Unsqueeze(net.input(1, 2, 4, 4), [2]) for _ in range(2))
+    profile = target(tensor={"rank": {"max": 4}, "height": {"max": 4}}, ops=NO_MOVES | {"Sigmoid": "host"})
+    assert ops(lowered(net.model(net.Sigmoid(net.Concat(a, b, axis=2))), profile).model)["Sigmoid"] == 1
 
 
 def test_every_pass_that_is_written_is_listed():

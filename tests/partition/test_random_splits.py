@@ -17,8 +17,6 @@ def hostile_target(rng, model, exact):
     present = sorted({node.op_type for node in model.graph.node} - {"Conv", "QuantizeLinear", "DequantizeLinear"})
     for op in [*rng.permutation(present)[: rng.integers(1, 4)], rng.choice(["Transpose", "Reshape", "Abs", "Abs"])]:
         fields["ops"][str(op)] = ["host", "unknown", False][rng.integers(3)]
-    if fields["ops"].get("Transpose"):  # Without it, axes are moved by joining slices along any of them.
-        fields["ops"].pop("Concat", None)
     if rng.random() < 0.3:
         fields["tensor"]["otherwise"], fields["other_windows"] = "host", "host"
     return convlower.Target(**fields)
