@@ -121,6 +121,7 @@ def compile_command(
             with replacing(path) as file:
                 file.write(content)
         raise
+    del source  # Saving needs the room.
     files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
     with staged(files):
         written = result.save(destination, external_data=external_data)

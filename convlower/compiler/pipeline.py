@@ -141,8 +141,7 @@ class Compilation:
         """Run the passes on the whole graph."""
         for each in passes:
             if isinstance(each, GraphPass):
-                each.edit(self.graph, device)
-                self.graph.sweep()
+                _run_graph_pass(each, self.graph, device)
             elif isinstance(each, SurgeonPass) and each.applies(self.graph, device):
                 self.graph, self._template, folded = operated(self.graph, self._template, each.edit, self._target)
                 self._edits |= folded
@@ -210,6 +209,16 @@ def nearest_opset(own: int, target: Target) -> int:
     if below is not None and below >= OLDEST_OPSET:
         return below
     return target.opset.at_least(own) or below or own
+
+
+def _run_graph_pass(graph_pass: GraphPass, graph: Graph, device: Device) -> None:
+    """A value that the pass has changed gets a new name, since verification takes tensors of one name to be equal."""
+    unchanged = {value.name for node in graph.walk() for value in node.outputs if value.counterpart}
+    graph_pass.edit(graph, device)
+    graph.sweep()
+    for value in (value for node in graph.walk() for value in node.outputs):
+        if value.counterpart is None and value.name in unchanged and value not in graph.outputs:
+            value.name += "/edited"
 
 
 def _coarse_joins(graph: Graph) -> list[CoarseJoin]:

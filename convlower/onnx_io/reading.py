@@ -13,8 +13,6 @@ from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.reader import FIRST_UNBATCHED_SCAN, InputShapes, Reader
 from convlower.onnx_io.stored import StoredModel, load_model, nested_graphs
 
-__all__ = ["OLDEST_OPSET", "flattened", "frozen_inputs", "modernised", "read_graph", "true_inputs"]
-
 OLDEST_OPSET = 11
 
 

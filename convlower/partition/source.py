@@ -10,10 +10,11 @@ import onnx
 
 from convlower.graph.ir import UNKNOWN, Graph, Names, Node, Value, is_static
 from convlower.onnx_io.cutting import Cutter
+from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.inference import write_type
 from convlower.onnx_io.ordering import in_order
 from convlower.onnx_io.reader import InputShapes
-from convlower.onnx_io.reading import flattened, read_graph
+from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.replacement import name_of
 from convlower.onnx_io.stored import StoredModel
 

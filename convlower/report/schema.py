@@ -12,10 +12,7 @@ from convlower.report.model import REPORT_VERSION, Report
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Every field is always written, so each is required and none has a default."""
-
-    def field_is_required(self, field: Any, total: bool) -> bool:
-        return True
+    """Every field is always written. One that has a default may be newer than a stored report, so it is optional."""
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -35,4 +32,5 @@ def report_schema() -> dict[str, Any]:
     """Other keys are allowed: new ones may be added within a version."""
     schema = TypeAdapter(Report).json_schema(schema_generator=_AsWritten)
     schema["properties"]["version"] = {"const": REPORT_VERSION}
+    schema["required"].append("version")
     return {"$schema": _AsWritten.schema_dialect} | schema | {"title": "convlower compile report"}

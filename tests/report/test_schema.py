@@ -17,6 +17,10 @@ def test_real_reports_validate(reports):
         VALIDATOR.validate(document)
 
 
+def test_so_does_one_that_the_first_release_wrote():
+    VALIDATOR.validate(json.loads((Path(__file__).parent / "fixtures/v1.json").read_text()))
+
+
 @pytest.mark.parametrize("damage", [{"version": 2}, {"status": "fine"}, {"before": {}}, {"layers": [{"name": "a"}]}])
 def test_a_damaged_report_does_not(reports, damage):
     assert not VALIDATOR.is_valid(json.loads(reports["done"].to_json()) | damage)

@@ -87,7 +87,7 @@ def assert_counts_are_the_cost_models(simulation, model, target):
     def counts(of):
         return {name: getattr(of, name) for name in names}
 
-    expected = {name: counts(cost) for name, cost in costs.items() if cost != Cost(nodes=1)}
+    expected = {name: counts(cost) for name, cost in costs.items() if cost._replace(host_ops=0) != Cost(nodes=1)}
     assert {each.name: counts(each) for each in simulation.layers} == expected
     total = reduce(Cost.plus, costs.values())
     assert counts(simulation.totals) == counts(total)

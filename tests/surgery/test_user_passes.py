@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from cli.test_docs import blocks
@@ -11,6 +12,7 @@ from support.targets import FLAT, target
 
 import convlower
 from convlower.compiler.user_passes import load_passes
+from convlower.graph.ir import Value
 from convlower.rules import GraphPass, SurgeonPass
 
 (SINGLE_RELU,) = blocks("passes.md", "py")
@@ -74,6 +76,19 @@ def test_they_run_in_the_order_given_and_before_installed_ones():
     ]
     convlower.compile(double_relu(), FLAT, passes=passes)
     assert seen == [(label, 1) for label in ("alone", "working graph", "test", "own default", "test")]
+
+
+def test_a_graph_pass_may_change_a_tensor_that_it_gives_up():
+    @GraphPass
+    def move_a_factor(graph, device):
+        first, second = graph.nodes
+        for node, factor in ((first, 2), (second, 0.5)):
+            node.inputs[1] = Value.of(f"{node.name}/scaled", node.inputs[1].data * np.float32(factor))
+        first.outputs[0].counterpart = None
+
+    net = Net()
+    model = net.model(net.conv(net.Conv(net.input(1, 8, 6, 6), net.weights(8, 8, 3, 3)), 8, 8, 1, 1))
+    lowered(model, FLAT, twice=False, passes=[move_a_factor])
 
 
 def test_an_operator_pass_is_asked_first():
