@@ -50,6 +50,7 @@ _FOR_WINDOWS = (
     pools.floor_mode,
     pools.single_tap,
     pools.pool_depth,
+    pools.pool_across_frames,
     pools.cascade,
     pools.separate_axes,
     pools.split_pool,

@@ -41,6 +41,7 @@ class Session:
         options.log_severity_level = 4
         options.intra_op_num_threads = threads
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_mem_reuse = False  # It goes by inferred shapes, which are wrong behind some ceil_mode pools.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # onnxruntime refuses repeated node names, which ONNX allows, and weights for an initializer that it dropped.

@@ -55,6 +55,15 @@ def pool_depth(pool: Pool, device: Device) -> Iterator[Plan]:
         yield plan("frames pooled, then mixed", _one_after_another, in_each_frame, across_frames)
 
 
+@window_pass(Pool, Stage.FORM, again=True)
+def pool_across_frames(pool: Pool, device: Device) -> Iterator[Plan]:
+    """Without Max to mix frames, each frame is one row of [N, C, D, H*W], and a 2-D pool runs down the columns."""
+    if len(pool.axes) == 3 and pool.kind == "max" and not pool.ceil and not device.runs("Max"):
+        depth, *plane = pool.axes
+        if not depth.pointwise and all(axis.pointwise for axis in plane):
+            yield plan("each frame as a row", _frames_as_rows)
+
+
 @window_pass(Pool, Stage.STRIDE, again=True)
 def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
     if pool.padded and pool.kind != "max":
@@ -124,6 +133,11 @@ def _frame_by_frame(b: Builder, pool: Pool, x: Tensor) -> Tensor:
             exact = pool.kind == "max" or share == 1
             outputs.append(b.apply(plane, mixed(None if exact else partial_epilogue(b, pool))))
     return stack(b, pool, outputs)
+
+
+def _frames_as_rows(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    flat = pool.on((pool.axes[0], Axis(prod(x.shape[3:]))))
+    return b.reshape(b.apply(flat, b.reshape(b.contiguous(x), flat.in_shape)), pool.out_shape)
 
 
 def _in_pieces(b: Builder, pool: Pool, x: Tensor, pieces: Sequence[Sequence[range]]) -> Tensor:

@@ -331,3 +331,9 @@ def test_a_concat_goes_round_its_axis_when_transposes_are_on_the_host():
     model = single(lambda net, x: net.conv(x, 2, 2, 5, 5, pads=[2] * 4, strides=[3, 3]), (1, 2, 8, 8))
     ops_table = {"Transpose": "host", "Concat": {"axis": [1]}}
     assert on_host(lowered(model, target(conv={"kernel": {"max": 3}, "stride": [1]}, ops=ops_table)).model, NPU) == []
+
+
+@pytest.mark.parametrize("maximum", ["host", False])
+def test_frames_are_pooled_on_an_npu_that_has_no_max(maximum):
+    model = single(lambda net, x: net.MaxPool(x, kernel_shape=[3, 2, 2], strides=[2] * 3, pads=[1, 0, 0] * 2), CLIP)
+    assert "Max" not in ops(lowered(model, target(ops={"Max": maximum})).model)
