@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from convlower.build import Builder, Constants, Joined, Tensor
 from convlower.build.layouts import physical_shapes, settle
 from convlower.device import Device
-from convlower.device.cost import Cost, least_cost, ranking
+from convlower.device.cost import Cost, ranking
 from convlower.errors import Decline, TooManyNodes
 from convlower.graph.ir import Node
 from convlower.graph.ops import Trait, has
@@ -121,6 +121,7 @@ class Pricing:
         stage: int = Stage.FORM,
         elementwise_after: int = 0,
         bound: Score | None = None,
+        least_of_parts: Cost | None = None,
     ) -> None:
         self.constants, self.origin, self.rule = Constants(), origin, ""
         self._planner, self._objective, self._bound = planner, planner.objective, bound
@@ -129,7 +130,7 @@ class Pricing:
         self._builder = Builder(planner.device, self)
         self._parts: list[Choice] = []
         self._cost = self._weight_copies = Cost()
-        self._least_of_parts: Cost | None = None  # Until the first part is priced: what they must come to together.
+        self._least_of_parts = least_of_parts  # Until the first part is priced: what they must come to together.
         self._inexact_sums, self._calibrated = 0, False
         self._rewritten_op, self._copies_on_host = "", 0
 
@@ -139,8 +140,6 @@ class Pricing:
         """Raises Decline if the plan does."""
         self.rule, self._rewritten_op = plan.label, subject.op
         self._planner.effort.step()
-        if self._bound is not None and isinstance(subject, Layer) and plan.build is not Builder.place:
-            self._least_of_parts = least_cost(subject, self._objective.target, may_regroup=True)
         results = carry_out(self._builder, plan, subject, operands)
         costliest = max(self._parts, key=self._objective.score_of, default=None)
         labels = () if plan.build is Builder.place else (plan.label, *(costliest.labels if costliest else ()))

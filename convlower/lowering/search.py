@@ -109,10 +109,12 @@ class Search:
             return _Outcome(signature, dearer_than=bound)
         best: list[Choice] = []
         declines: list[Decline] = []
-        outpriced = False
+        outpriced, least_of_parts = False, least_cost(problem.layer, self.device.target, may_regroup=True)
         for plan, offer in self._plans(problem):
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
-            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat)
+            # A plan that has seen the weights may skip some of the work.
+            ahead = None if plan is AS_IT_IS or offer.plans is problem.by_weights else least_of_parts
+            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead)
             try:
                 best.append(pricing.price(plan, problem.layer, [x], Pricing.cost_of_reading))
             except Outpriced:

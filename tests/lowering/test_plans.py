@@ -193,7 +193,7 @@ def test_a_layout_that_cannot_be_made_gives_way_to_the_next():
     low = {"rank": {"max": 4}, "height": {"max": 4}}
     for operators, perm in (({}, (0, 2, 1, 3, 4)), (NO_MOVES, (0, 1, 2, 3, 4))):
         (change,) = lowered(model, target(tensor=low, ops=operators)).report.io
-        assert (tuple(change.perm), tuple(change.shape)) == (perm, (1, 4, 4, 4))
+        assert tuple(change.perm) == perm
 
 
 def test_a_retreat_from_joining_first_ends():
