@@ -162,7 +162,6 @@ ops:
       - {"perm[0]": [0], "perm[1]": [2], "perm[2]": [3], input.shape: *side, output.positions: {max: 65535}}
       - {input.rank: [4], "perm[0]": [0], "perm[1]": [1], "input.shape[3]": {max: 2048}}
       - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.positions: *side}
-      - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.producer: [Reshape], input.shape: {max: 16383}}
 
   # On the CPU, in the runtime's own code
   And: host

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import defs, helper
 
-from convlower.graph.ir import UNKNOWN, Node, Value, is_static
+from convlower.graph.ir import UNKNOWN, Node, Shape, Value, is_static
 from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
@@ -50,7 +50,7 @@ def _meets(node: Node, quantity: Quantity, measured: Measured, values: Values) -
         if measured and other and (None in other or list(measured) != list(other)):
             return False
     # An axis may be listed from either end.
-    rank = len(node.operands[0].shape or ()) if quantity.name == "axes" else 0
+    rank = len(_shape_of_axes(node)) if quantity.name == "axes" else 0
     return all(item is not None and _admits(values, item, rank) for item in measured)
 
 
@@ -96,6 +96,8 @@ def _of_tensor(value: Value, name: str) -> Measured:
     if name == "type":
         return _type_of(value)
     if name == "value":
+        if value.dtype is None and value.constant:
+            return []  # It stands in for weights, which the search for a plan does not see.
         data = dequantized(value.producer) if value.data is None and value.constant and value.producer else value.data
         return [None] if data is None else np.unique(data).tolist()
     if value.shape is None:
@@ -144,7 +146,7 @@ def _axes(node: Node) -> Measured:
     """Those that the operator works along, counted from 0."""
     if node.operands[0].shape is None:
         return [None]
-    rank = len(node.operands[0].shape)
+    rank = len(_shape_of_axes(node))
     if node.op == "Pad":
         pads = _attribute(node, "pads")
         return [None] if None in pads else [axis for axis in range(rank) if pads[axis] or pads[axis + rank]]
@@ -162,8 +164,13 @@ def _axes(node: Node) -> Measured:
     return range(len(_attribute(node, "starts"))) if not known and node.op == "Slice" else sorted(known)
 
 
+def _shape_of_axes(node: Node) -> Shape:
+    """That of the tensor whose axes the operator names."""
+    return (node.outputs[0] if node.op == "Unsqueeze" else node.operands[0]).shape or ()
+
+
 def _axis_size(node: Node) -> Measured:
-    axes, shape = _axes(node), node.operands[0].shape or ()
+    axes, shape = _axes(node), _shape_of_axes(node) or (1,)
     return [None] if None in axes else _product([shape[int(axis or 0)] for axis in axes])
 
 

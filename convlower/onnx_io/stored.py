@@ -59,12 +59,14 @@ class StoredModel:
 
     def add_initializer(self, name: str, data: Array) -> None:
         data_type = helper.np_dtype_to_tensor_dtype(data.dtype)
-        if data.size <= INLINE_ELEMENTS or data_type not in _NUMPY_TYPES:
-            self.skeleton.graph.initializer.append(numpy_helper.from_array(data, name))
-            return
-        tensor = self.skeleton.graph.initializer.add(name=name, data_type=data_type, dims=data.shape)
-        data_file.point(tensor, location=_HELD_BESIDE)
-        self.weights[name] = data
+        initializers = self.skeleton.graph.initializer
+        if data.size > INLINE_ELEMENTS and data_type in _NUMPY_TYPES:
+            data_file.point(initializers.add(name=name, data_type=data_type, dims=data.shape), location=_HELD_BESIDE)
+            self.weights[name] = data
+        elif data_type == TensorProto.INT64:  # Rockchip's toolkit crashes on a Pad whose pads are raw bytes.
+            initializers.add(name=name, data_type=data_type, dims=data.shape, int64_data=data.ravel().tolist())
+        else:
+            initializers.append(numpy_helper.from_array(data, name))
 
     def to_proto(self) -> onnx.ModelProto:
         model = self.fork().skeleton

@@ -29,6 +29,10 @@ def resized(scales, **attrs):
     return lambda net, x: net.Resize(x, "", np.float32([1, 1, *scales]), **attrs)
 
 
+def rows(net, x):
+    return net.Reshape(x, [1, -1])
+
+
 CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
     ({"mode": ["nearest"]}, resized([2, 2]), resized([2, 2], mode="linear")),
     ({"mode": {"none_of": ["cubic"]}}, resized([2, 2], mode="linear"), resized([2, 2], mode="cubic")),
@@ -43,6 +47,11 @@ CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
         lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2),
         lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2, n.ReduceMin(x, keepdims=0)),
     ),
+<<<<<<< Updated upstream
+    ({"axes": [-1]}, lambda net, x: net.Unsqueeze(x, [4]), lambda net, x: net.Unsqueeze(x, [0])),
+=======
+    ({"axes": [-1]}, lambda n, x: n.Unsqueeze(rows(n, x), [2]), lambda n, x: n.Unsqueeze(rows(n, x), [0])),
+>>>>>>> Stashed changes
     ({"input[1].value": [2, 0.5]}, lambda net, x: net.Pow(x, 2.0), lambda net, x: net.Pow(x, 1.5)),
     ({"input[1].constant": True}, lambda net, x: net.Div(x, 2.0), lambda net, x: net.Div(x, x)),
     ({"computed_inputs": [1]}, lambda net, x: net.Div(2.0, x), lambda net, x: net.Div(x, x)),
@@ -325,6 +334,16 @@ def test_a_condition_on_weights_that_no_rewrite_meets_is_named(condition):
     profile = target(conv={"kernel": {"max": 3}}, ops={"Conv": {"legal_if": {condition: [2]}}})
     with pytest.raises(convlower.NotLegalError, match=re.escape(f"{condition} allows only 2")):
         convlower.compile(single(wide_conv), profile)
+
+
+def test_a_layer_whose_weights_meet_a_condition_is_rewritten():
+    small = {"Conv": {"legal_if": {"input[1].value": {"min": -0.5, "max": 0.5}}}}
+    assert ops(lowered(single(wide_conv), target(conv={"kernel": {"max": 3}}, ops=small)).model)["Conv"] > 1
+
+
+def test_a_scalar_has_axes_of_size_one():
+    model = single(lambda net, x: net.rounded(net.ReduceSum(x, keepdims=0), 1.0))
+    assert on_host(model, target(ops={"QuantizeLinear": {"npu_if": {"axis_size": [1]}}})) == []
 
 
 def test_a_concat_goes_round_its_axis_when_transposes_are_on_the_host():

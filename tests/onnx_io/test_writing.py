@@ -88,3 +88,10 @@ def test_only_the_source_keeps_such_pairs():
     constants = [Value.of(name, np.ones(2, np.float32)) for name in ["w", "w_1", "b_1", *ours]]
     total = Node("Sum", constants, [Value("y", constants[0].dtype, (2,))])
     assert numbered_pairs(write_graph(Graph([total], [], total.outputs), load_model(source), 17).to_proto()) == {"w_1"}
+
+
+def test_pads_are_not_stored_as_raw_bytes():
+    net = Net()
+    model = net.model(net.Pad(net.input(1, 2, 4, 4), [0, 0, 1, 2, 0, 0, 3, 4]))
+    (pads,) = convlower.compile(model, "npu").model.graph.initializer
+    assert list(pads.int64_data) == [0, 0, 1, 2, 0, 0, 3, 4]
