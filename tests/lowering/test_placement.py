@@ -47,11 +47,7 @@ CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
         lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2),
         lambda n, x: n.Pad(x, [0, 0, 1, 0] * 2, n.ReduceMin(x, keepdims=0)),
     ),
-<<<<<<< Updated upstream
-    ({"axes": [-1]}, lambda net, x: net.Unsqueeze(x, [4]), lambda net, x: net.Unsqueeze(x, [0])),
-=======
     ({"axes": [-1]}, lambda n, x: n.Unsqueeze(rows(n, x), [2]), lambda n, x: n.Unsqueeze(rows(n, x), [0])),
->>>>>>> Stashed changes
     ({"input[1].value": [2, 0.5]}, lambda net, x: net.Pow(x, 2.0), lambda net, x: net.Pow(x, 1.5)),
     ({"input[1].constant": True}, lambda net, x: net.Div(x, 2.0), lambda net, x: net.Div(x, x)),
     ({"computed_inputs": [1]}, lambda net, x: net.Div(2.0, x), lambda net, x: net.Div(x, x)),
