@@ -13,6 +13,7 @@ from convlower.cli.outputs import refuse_harmful, refuse_harmful_to_chain
 from convlower.cli.parameters import FILE
 from convlower.errors import ConvlowerError
 from convlower.support.files import replacing, staged
+from convlower.support.memory import release_freed_memory
 
 if TYPE_CHECKING:
     from convlower.report import Report
@@ -121,7 +122,8 @@ def compile_command(
             with replacing(path) as file:
                 file.write(content)
         raise
-    del source  # Saving needs the room.
+    del source
+    release_freed_memory()  # To save, protobuf needs three times the model's size.
     files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
     with staged(files):
         written = result.save(destination, external_data=external_data)
