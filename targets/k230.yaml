@@ -2,7 +2,7 @@ format: 1
 name: k230
 description: Kendryte K230
 evidence: vendor_compiler
-sweep: {probes: 287, agreed: 280}
+sweep: {probes: 287, agreed: 283}
 sdk_version: nncase 2.11.0
 sources:
   - kendryte/k230_docs at 5c9cc5f, en/00_hardware/K230_datasheet.md, section 1.2.2
@@ -19,8 +19,10 @@ tensor:
 conv: true
 conv1d: true
 conv_transpose: true
-pool:
+conv_transpose1d: true
+pool: &pool
   dilation: [1]  # nncase builds others, and gives a result of the wrong size
+pool1d: *pool
 
 # nncase takes 0.6 s or more for each Conv, and longer the more there are. The figure is chosen, not measured:
 # it puts the size of the graph before nearly everything else.

@@ -51,17 +51,27 @@ def pool_depth(pool: Pool, device: Device) -> Iterator[Plan]:
     yield plan("frames mixed, then pooled", _frame_by_frame)
     depth, *plane = pool.axes
     if not depth.pointwise and not all(axis.pointwise for axis in plane):
-        in_each_frame, across_frames = (Axis(depth.size), *plane), (depth, *(Axis(axis.out) for axis in plane))
-        yield plan("frames pooled, then mixed", _one_after_another, in_each_frame, across_frames)
+        yield _plane_then_depth(pool)
 
 
-@window_pass(Pool, Stage.FORM, again=True)
+@window_pass(Pool, Stage.FORM, again=True, decisive=True)
 def pool_across_frames(pool: Pool, device: Device) -> Iterator[Plan]:
     """Without Max to mix frames, each frame is one row of [N, C, D, H*W], and a 2-D pool runs down the columns."""
-    if len(pool.axes) == 3 and pool.kind == "max" and not pool.ceil and not device.runs("Max"):
-        depth, *plane = pool.axes
-        if not depth.pointwise and all(axis.pointwise for axis in plane):
-            yield plan("each frame as a row", _frames_as_rows)
+    if len(pool.axes) != 3 or pool.kind != "max" or pool.ceil or pool.has_empty_window:
+        return
+    depth, *plane = pool.axes
+    if depth.kernel == 1 or device.runs("Max"):
+        return
+    if all(axis.pointwise for axis in plane):
+        yield plan("each frame as a row", _frames_as_rows)
+    else:
+        yield _plane_then_depth(pool)
+
+
+def _plane_then_depth(pool: Pool) -> Plan:
+    depth, *plane = pool.axes
+    in_each_frame, across_frames = (Axis(depth.size), *plane), (depth, *(Axis(axis.out) for axis in plane))
+    return plan("frames pooled, then mixed", _one_after_another, in_each_frame, across_frames)
 
 
 @window_pass(Pool, Stage.STRIDE, again=True)

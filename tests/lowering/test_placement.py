@@ -351,4 +351,4 @@ def test_a_concat_goes_round_its_axis_when_transposes_are_on_the_host():
 @pytest.mark.parametrize("maximum", ["host", False])
 def test_frames_are_pooled_on_an_npu_that_has_no_max(maximum):
     model = single(lambda net, x: net.MaxPool(x, kernel_shape=[3, 2, 2], strides=[2] * 3, pads=[1, 0, 0] * 2), CLIP)
-    assert "Max" not in ops(lowered(model, target(ops={"Max": maximum})).model)
+    assert "Max" not in ops(lowered(model, target(ops={"Max": maximum, "Reshape": "host"}, cost={})).model)
