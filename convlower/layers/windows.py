@@ -114,10 +114,8 @@ def _ones(shape: Shape) -> Array:
 
 
 def example_node(layer: Layer) -> Node:
-    """A node that computes the layer, on tensors of no particular type."""
+    """A node that computes the layer, on tensors of no particular type. Like its plans, it knows of no bias."""
     weights = [blank_weights(layer, None)] if isinstance(layer, Conv) else []
-    if isinstance(layer, Conv) and layer.biased:
-        weights.append(Value("bias", None, (layer.out_channels,), _ones((layer.out_channels,))))
     x, y = Value("x", None, layer.in_shape), Value("y", None, layer.out_shape)
     return Node(layer.op, [x, *weights], [y], attributes(layer))
 
