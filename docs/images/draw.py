@@ -21,7 +21,7 @@ def text(x: float, y: float, words: str, size: int = 14, colour: str = "#1b2130"
 
 def panel(report: Report, side: str, x: int, title: str, violations: int, colour: str) -> Iterator[str]:
     figures, first = getattr(report, side), report.io[0]
-    yield text(x, 40, title, 17, extra='font-weight="bold"')
+    yield text(x, 40, title, 15, extra='font-weight="bold"')
     facts = {
         "limits broken": f"{violations:,}",
         "input": wording.shape(first.source_shape if side == "before" else first.shape),
