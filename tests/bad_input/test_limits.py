@@ -70,7 +70,7 @@ def hollow_weights():
 
 def plus(constant):
     net = Net()
-    return net.model(net.Add(net.input(1), net.Cast(constant(net), to=onnx.TensorProto.FLOAT)))
+    return net.model(net.Add(net.input(1), net.Cast(constant(net), to=onnx.TensorProto.FLOAT)), infer=False)
 
 
 def many_constants(net):

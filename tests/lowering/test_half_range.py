@@ -64,6 +64,8 @@ def test_no_added_tensor_overflows(name, dtype):
 
 @pytest.mark.parametrize("op, attrs, opset", [("Gelu", {"approximate": "tanh"}, 20), ("Swish", {"alpha": 4.0}, 24)])
 def test_nor_does_the_argument_of_a_flat_curve(op, attrs, opset):
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip("the installed onnx lacks this opset")
     net = Net(opset, dtype=np.float16)
     result = convlower.compile(net.model(net.node(op, net.input(1, 2), **attrs)), NPU, verify=False)
     assert max(peaks(result.model, {"x": np.float16([[40_000, -40_000]])}).values()) == 40_000
