@@ -1,12 +1,14 @@
 """What must hold of every compile."""
 
 from collections import Counter
+from copy import deepcopy
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 
 import convlower
+from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
 
 HOST_ONLY = {"Einsum", "Gather", "GatherElements", "GatherND", "Gemm", "If", "Loop", "MatMul", "Scan", "ScatterND"}
 
@@ -15,6 +17,9 @@ def run(model, feed):
     options = ort.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
     options.intra_op_num_threads = 1
+    if ort.__version__.startswith("1.26.") and any(e.version in AFFECTED_OPSETS for e in model.opset_import):
+        model, options.enable_mem_reuse = deepcopy(model), False  # That release miscounts in some AveragePools.
+        respell_average_pools(model.graph)
     session = ort.InferenceSession(model.SerializeToString(), options)
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
 
