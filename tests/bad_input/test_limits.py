@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from bad_input.originals import branching, folded
 from bad_input.test_graphs import single
@@ -122,7 +123,10 @@ def test_past_a_limit(launch, case):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: nested_branches(limits.MAX_NESTING),
+        pytest.param(
+            lambda: nested_branches(limits.MAX_NESTING),
+            marks=pytest.mark.skipif(ort.__version__.startswith("1.26."), reason="this onnxruntime takes minutes"),
+        ),
         lambda: nested_functions(limits.MAX_NESTING),
         lambda: single("Relu", (1,) * (limits.MAX_RANK - 2) + (4, 4)),
         lambda: single("Conv", (1, 2, 8, 8), FILTERS, strides=[256, 256]),

@@ -50,7 +50,8 @@ def assert_same_results(model, profile=ANY, tolerance=1e-5, **feed):
     got = run(result, feed)
     for name, want in run(model, feed).items():
         largest = np.abs(want[np.isfinite(want)]).max(initial=0)
-        np.testing.assert_allclose(got[name], want, rtol=0, atol=tolerance * float(largest), strict=True)
+        assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got[name], want, rtol=0, atol=tolerance * float(largest))
     return result
 
 

@@ -188,7 +188,10 @@ def test_it_is_folded_inside_bodies_which_still_share_their_weights():
 
 def narrow_weights(kind):
     values = np.array([-3, -1, 0, 1, 2, 4]).astype(helper.tensor_dtype_to_np_dtype(kind))
-    return lambda net: net.Mul(net.input(6), net.DequantizeLinear(values, 0.5))
+    return pytest.param(
+        lambda net: net.Mul(net.input(6), net.DequantizeLinear(values, 0.5)),
+        marks=pytest.mark.skipif(values.dtype == np.float32, reason="this onnx has no numpy type for it"),
+    )
 
 
 def default_input(net):
@@ -212,7 +215,7 @@ def test_the_rest_of_the_model_is_as_it_would_have_been(other, monkeypatch):
         return [each.name for each in (*model.graph.input, *model.graph.output)]
 
     def constants(model):
-        return [(each.data_type, each.dims, each.raw_data) for each in model.graph.initializer]
+        return [(each.data_type, each.dims, each.raw_data, each.int64_data) for each in model.graph.initializer]
 
     net = Net(21)
     model = net.model(pair(net), other(net))
