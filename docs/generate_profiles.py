@@ -18,6 +18,7 @@ HEADINGS = {
     "Overheads": "Cost",
     "Weights": "Weights",
     "Sweep": "Sweep",
+    "Vendor": "Vendor",
 }
 TYPE_NAMES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "`true`, `false`"}
 

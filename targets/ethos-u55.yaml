@@ -3,6 +3,7 @@ name: ethos-u55
 description: Arm Ethos-U55 with 64 or more multipliers
 evidence: vendor_compiler
 sweep: {probes: 266, agreed: 259}
+vendor: {name: vela, platform: ethos-u55-128, quantize: true}
 sdk_version: Vela 5.2.0
 sources:
   - ethos-u-vela 5.2.0, the report of `vela --supported-ops-report`

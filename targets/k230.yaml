@@ -3,6 +3,7 @@ name: k230
 description: Kendryte K230
 evidence: vendor_compiler
 sweep: {probes: 287, agreed: 283}
+vendor: {name: nncase, platform: k230, quantize: true}
 sdk_version: nncase 2.11.0
 sources:
   - kendryte/k230_docs at 5c9cc5f, en/00_hardware/K230_datasheet.md, section 1.2.2

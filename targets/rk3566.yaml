@@ -3,6 +3,7 @@ name: rk3566
 description: Rockchip RK3566 and RK3568
 evidence: vendor_compiler
 sweep: {agreed: 284, probes: 287}
+vendor: {name: rknn, platform: rk3566}
 sdk_version: rknn-toolkit2 2.5.0
 sources:
   - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, chapters 3 and 4

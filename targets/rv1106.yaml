@@ -3,6 +3,7 @@ name: rv1106
 description: Rockchip RV1103 and RV1106
 evidence: vendor_compiler
 sweep: {agreed: 284, probes: 287}
+vendor: {name: rknn, platform: rv1106, quantize: true}
 sdk_version: rknn-toolkit2 2.5.0
 sources:
   - airockchip/rknn-toolkit2 at 59a913d, doc/05_RKNN_Compiler_Support_Operator_List_V2.3.2.pdf, chapters 3 and 4

@@ -304,6 +304,9 @@ class Weights(Section):
     """
 
 
+_WORD = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+
 class Sweep(Section):
     """How far the profile agrees with the vendor's compiler on [small models of each operator](devices.md)."""
 
@@ -318,6 +321,17 @@ class Sweep(Section):
         if agreed > info.data.get("probes", agreed):
             raise ValueError(f"there are only {info.data['probes']} probes")
         return agreed
+
+
+class Vendor(Section):
+    """The vendor's compiler for the device, which `--vendor` asks. Both names are words, and neither is a program."""
+
+    name: Annotated[str, Field(pattern=_WORD)]
+    """The back end, as `convlower vendors` lists it."""
+    platform: Annotated[str, Field(pattern=_WORD)]
+    """The vendor's own name for the chip."""
+    quantize: Switch = False
+    """Whether the tool is to quantize a float model to 8 bits, as it must for a chip that has no floats."""
 
 
 class Target(Section):
@@ -338,6 +352,8 @@ class Target(Section):
     """
     sweep: Sweep | None = None
     """The outcome of comparing the profile with the vendor's compiler."""
+    vendor: Vendor | None = None
+    """The vendor's compiler."""
     sdk_version: str | None = None
     """The release of the vendor's tools that the limits describe."""
     sources: tuple[str, ...] = ()

@@ -22,3 +22,4 @@ pool1d: true
 memory: {total_weight_bytes: 4 MiB, total_activation_bytes: 2 MiB, total_bytes: 5 MiB}
 cost: {host_penalty: 50000}
 sweep: {agreed: 212, probes: 215}
+vendor: {name: rknn, platform: rk3588, quantize: true}
