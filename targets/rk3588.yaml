@@ -254,6 +254,7 @@ ops:
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}
 cost:
+  error: 0.12
   node_penalty: 2000  # chosen by trial: the toolkit's build time grows much faster than the graph
   reshape_moves_data: true
   stacked_channels: 8  # seen: the toolkit undoes any other Concat in front of a Conv

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convlower.device.products import Product, products_of, weights_and_bias
 from convlower.errors import Decline
 from convlower.geometry import UNKNOWN, ceil_div
 from convlower.graph import ir
@@ -35,6 +36,7 @@ class Cost(NamedTuple):
     host_ops: int = 0
     host_cycles: int = 0  # The part of `cycles` that those take.
     per_position: int = 0  # The work of nodes of symbolic size for each position. The figures above leave them out.
+    doubt: int = 0  # The cycles by which a rewrite's nodes may be dearer than they seem. It sways choices only.
 
     def plus(self, other: Cost) -> Cost:
         return Cost._make(map(add, self, other))
@@ -49,7 +51,7 @@ class Cost(NamedTuple):
 def ranking(cost: Cost, target: Target) -> tuple[int, ...]:
     """Orders costs: the least work first, with each node at its price; then the least traffic, and the fewest nodes."""
     work = cost.cycles if target.array else cost.multiplications + cost.host_cycles * MULTIPLICATIONS_PER_CYCLE
-    work += cost.per_position * _SYMBOLIC_WEIGHT + cost.nodes * target.node_price
+    work += cost.per_position * _SYMBOLIC_WEIGHT + cost.nodes * target.node_price + cost.doubt
     if cost.host_ops:
         work += cost.host_ops * target.host_price
     return work, cost.cycles, cost.bytes_moved, cost.nodes
@@ -100,6 +102,8 @@ def _cost_on_npu(node: Node, target: Target) -> Cost:
     layer = windows.describe(node) if windows.weight_of(node) else None
     if isinstance(layer, Conv):
         return _dynamic_conv_cost(layer, target) if layer.dynamic else _conv_cost(node, layer, target)
+    if products := products_of(node):
+        return _product_cost(node, products, target)
     written = sum(value.size for value in node.outputs)
     read = written if node.op in ("Slice", "Gather") else sum(value.size for value in node.operands)
     moved = (read + written) * target.memory.element_bytes
@@ -176,6 +180,18 @@ def _conv_cost(node: Node, conv: Conv, target: Target) -> Cost:
     expanded = (positions(conv) * prod(conv.kernel) * conv.in_channels + fixed) * size
     cycles = total_cycles(compute, moved, weights * size, target)
     return Cost(1, multiplications, compute, cycles, moved, rounds, expanded)
+
+
+def _product_cost(node: Node, products: list[Product], target: Target) -> Cost:
+    """That of the equal 1x1 Convs, so it leaves the bias out as they do."""
+    array, size = target.array, target.memory.element_bytes
+    multiplications = sum(each.multiplications for each in products)
+    compute = sum(compute_cycles(each.as_conv(), array) for each in products if each.multiplications) if array else 0
+    if not all(ir.is_static(value.shape) for value in node.operands):
+        return Cost(nodes=1, per_position=compute if array else multiplications)
+    weights, bias = (sum(value.size for value in each) * size for each in weights_and_bias(node))
+    moved = sum(value.size for value in (*node.operands, *node.outputs)) * size - bias
+    return Cost(1, multiplications, compute, total_cycles(compute, moved, weights, target), moved, 0, moved)
 
 
 def _dynamic_conv_cost(conv: Conv, target: Target) -> Cost:

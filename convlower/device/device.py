@@ -28,6 +28,7 @@ class Settings:
     optimize: bool = True
     conv3d: Conv3dForm = "auto"
     has_data: bool = False  # Whether there are inputs to calibrate on.
+    cautious: bool = True  # Whether an optional rewrite must gain more than the cost model's error.
 
 
 class Device(Placer):

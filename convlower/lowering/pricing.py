@@ -122,7 +122,9 @@ class Pricing:
         elementwise_after: int = 0,
         bound: Score | None = None,
         least_of_parts: Cost | None = None,
+        is_rewrite: bool = False,
     ) -> None:
+        self._is_rewrite = is_rewrite
         self.constants, self.origin, self.rule = Constants(), origin, ""
         self._planner, self._objective, self._bound = planner, planner.objective, bound
         self._stage, self._elementwise_after = stage, elementwise_after
@@ -170,7 +172,10 @@ class Pricing:
     def record(self, node: Node) -> None:
         if node.outputs[0].constant:
             return
-        cost = self._planner.device.cost(node)
+        device = self._planner.device
+        cost = device.cost(node)
+        if device.settings.cautious and self._is_rewrite:
+            cost = cost._replace(doubt=int(cost.cycles * device.target.cost.error))
         if cost.multiplications:
             self._least_of_parts = None
         self._charge(cost)

@@ -114,7 +114,8 @@ class Search:
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
             # A plan that has seen the weights may skip some of the work.
             ahead = None if plan is AS_IT_IS or offer.plans is problem.by_weights else least_of_parts
-            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead)
+            is_rewrite = plan is not AS_IT_IS or problem.wanted == 1
+            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead, is_rewrite)
             try:
                 best.append(pricing.price(plan, problem.layer, [x], Pricing.cost_of_reading))
             except Outpriced:

@@ -61,6 +61,10 @@ class Overheads(Section):
     """The work that is worth doing to keep an operator off the host: the cost of handing over and back. It is in the
     unit of `node_penalty`, and sways choices only. Default: the price of 100 nodes.
     """
+    error: Price = 0
+    """How far the cost model was measured to be from the vendor's compiler, as a share of a layer's cycles. A legal
+    layer is rewritten only for a larger gain.
+    """
     single_sums: Switch = False
     """Keep each layer's sum inside one Conv where that is legal, as for a quantized model.
 

@@ -7,6 +7,8 @@ from math import ceil
 from typing import Any
 
 from convlower.device.placement import Placer
+from convlower.device.products import Product, products_of, weights_and_bias
+from convlower.geometry import ceil_div
 from convlower.graph.ir import Node
 from convlower.graph.ops import QDQ
 from convlower.profile import Target
@@ -44,6 +46,8 @@ class Meter:
             before, after = ((value.shape or ())[:2] for value in (node.operands[0], node.outputs[0]))
             if before == after or not self._target.cost.reshape_moves_data:
                 return None
+        if products := products_of(node):
+            return self._products(node, products)
         touched = (*(node.outputs if node.op in _PICKING else node.operands), *node.outputs)
         moved = sum(value.size for value in touched) * self._target.memory.element_bytes
         counts = self._counts(0, self._duration(node, 0, moved), 0, 0, moved, moved)
@@ -52,6 +56,25 @@ class Meter:
     def totals(self, layers: Sequence[SimulatedLayer]) -> Counts:
         summed = ("compute_cycles", "cycles", "multiplications", "rounds", "bytes_moved", "im2col_bytes")
         return Counts(**self._counts(*(sum(getattr(layer, name) or 0 for layer in layers) for name in summed)))
+
+    def _products(self, node: Node, products: Sequence[Product]) -> SimulatedLayer:
+        """onnxruntime computes these, so their work is counted from their shapes."""
+        size, multiplications = self._target.memory.element_bytes, sum(each.multiplications for each in products)
+        weights, bias = weights_and_bias(node)
+        moved = sum(value.size for value in (*node.operands, *node.outputs) if value not in bias) * size
+        copies = ceil(sum(value.size for value in weights) * size * self._target.cost.weight_copy_cycles_per_byte)
+        on_array = sum(map(self._passes, products))
+        cycles = self._duration(node, on_array, moved) + copies
+        if self._placer.off_npu(node):
+            on_array, cycles = 0, self._duration(node, multiplications, moved)
+        counts = self._counts(on_array, cycles, multiplications, 0, moved, moved)
+        return SimulatedLayer(name=node.name, op=node.op, **counts)
+
+    def _passes(self, product: Product) -> int:
+        if (array := self._target.array) is None:
+            return 0
+        loads = ceil_div(product.inner, array.input_lanes) * ceil_div(product.columns, array.output_lanes)
+        return product.matrices * loads * product.rows
 
     def _duration(self, node: Node, compute_cycles: int, moved: int) -> int:
         """The array and the transfers run at once, and the node ends when both have."""
