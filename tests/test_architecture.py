@@ -57,7 +57,7 @@ ORDER = [
     "onnx_io units packing",
     "device",
     "verification",
-    "build",
+    "build vendors",
     "rules simulator",
     "lowering",
     "report",

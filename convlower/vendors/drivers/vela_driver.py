@@ -1,0 +1,127 @@
+"""Arm's Vela, which reads no ONNX: onnx2tf first makes an 8-bit TFLite file, with channels last.
+
+Vela has no simulator, so it is that file which is run. This checks the converter, which is sometimes wrong.
+"""
+# mypy: disable-error-code="import-not-found, import-untyped"
+
+from __future__ import annotations
+
+import csv
+import subprocess
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convlower.vendors.drivers.worker import Job
+
+NOT_CONVERTED = "onnx2tf cannot convert it"
+_NPU_OP = b"ethos-u"
+_TFLITE = "model.tflite"
+
+
+def start() -> None:
+    import onnx2tf  # noqa: F401
+    import tensorflow  # noqa: F401
+
+
+def build(job: Job) -> list[str]:
+    try:
+        names = _convert(job)
+    except (Exception, SystemExit):
+        job.record(error=NOT_CONVERTED)
+        raise
+    options = ["--accelerator-config", job.platform, "--verbose-performance", "--output-dir", "vela"]
+    subprocess.run(["vela", _TFLITE, *options], check=True)
+    (summary,) = _rows("*summary*.csv")
+    next(Path("vela").glob("*.tflite")).rename(job.output)
+    job.record(
+        cpu_ops=_cpu_ops(Path(job.output)),
+        cycles=round(float(summary["cycles_total"])),
+        traffic_bytes=round(sum(float(size) for key, size in summary.items() if key.endswith("_total_bytes"))),
+        weight_bytes=round(float(summary["total_npu_encoded_weights"])),
+        layers=[
+            {
+                "name": row["Name"],
+                "op": row["Original Operator"],
+                "on_cpu": row["Target"] != "NPU",
+                "cycles": round(float(row["Op Cycles"])),
+                "compute_cycles": round(float(row["NPU"])),
+            }
+            for row in _rows("*per-layer.csv")
+        ],
+    )
+    return names
+
+
+def simulate(job: Job, names: list[str]) -> list[Any]:
+    import numpy as np
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(_TFLITE)
+    run, results = interpreter.get_signature_runner(), []
+    inputs, outputs = run.get_input_details(), run.get_output_details()
+    order = _matched(list(job.outputs), list(outputs))
+    for sample in job.samples():
+        feed = {}
+        for name, x in zip(names, sample.values(), strict=True):
+            x, (scale, zero) = _shaped(x, inputs[name]["shape"], 1, -1), inputs[name]["quantization"]
+            feed[name] = np.clip(np.round(x / scale) + zero, -128, 127).astype(np.int8) if scale else x
+        given, ys = run(**feed), []
+        for name, shape in zip(order, job.outputs.values(), strict=True):
+            y, (scale, zero) = _shaped(given[name], shape, -1, 1), outputs[name]["quantization"]
+            ys.append((y.astype(np.float32) - zero) * scale if scale else y)
+        results.append(ys)
+    return results
+
+
+def _convert(job: Job) -> list[str]:
+    """Without the six other files that onnx2tf would write. Gives the new names of the inputs."""
+    import onnx2tf
+    import tensorflow as tf
+
+    model = onnx2tf.convert(job.model, tflite_backend="tf_converter", disable_model_save=True, verbosity="error")
+    samples = [
+        {each.name: _shaped(x, each.shape, 1, -1) for each, x in zip(model.inputs, sample.values(), strict=True)}
+        for sample in job.samples()
+    ]
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8, tf.lite.OpsSet.SELECT_TF_OPS]
+    # Some models come out without names for their inputs. Where there is one input, none is needed.
+    converter.representative_dataset = lambda: [each if len(each) > 1 else list(each.values()) for each in samples]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    converter.unfold_batchmatmul = False
+    Path(_TFLITE).write_bytes(converter.convert())
+    return list(samples[0])
+
+
+def _shaped(array: Any, shape: Any, channels: int, to: int) -> Any:
+    """With its channels moved, if that gives the shape."""
+    import numpy as np
+
+    moved = np.moveaxis(array, channels, to) if array.ndim > 2 else array
+    if moved.shape != tuple(shape) and array.shape != tuple(shape):
+        raise ValueError(f"onnx2tf has rearranged a tensor of shape {list(array.shape)} as {list(shape)}")
+    return moved if moved.shape == tuple(shape) else array
+
+
+def _matched(ours: list[str], theirs: list[str]) -> list[str]:
+    """Their names in our order. The converter respells what is not a letter or a digit."""
+    by_letters = {"".join(filter(str.isalnum, name)): name for name in theirs}
+    return theirs if len(ours) == 1 else [by_letters["".join(filter(str.isalnum, name))] for name in ours]
+
+
+def _rows(pattern: str) -> list[dict[str, str]]:
+    return [row for file in Path("vela").glob(pattern) for row in csv.DictReader(file.read_text().splitlines())]
+
+
+def _cpu_ops(compiled: Path) -> Counter[str]:
+    """All but Vela's own operator. Its `--show-cpu-operations` gives no types, and crashes on an ArgMax."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(compiled.read_bytes(), 0)
+    builtins = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    codes = [model.operatorCodes[each.opcodeIndex] for graph in model.subgraphs for each in graph.operators]
+    on_cpu = [max(each.builtinCode, each.deprecatedBuiltinCode) for each in codes if each.customCode != _NPU_OP]
+    return Counter(builtins[code].title().replace("_", "") for code in on_cpu)
