@@ -18,17 +18,16 @@ from convlower.errors import (
 )
 
 if TYPE_CHECKING:
-    from convlower.api import check, compile, place
+    from convlower.api import check, compile, place, simulate, verify
     from convlower.compiler.result import Result
     from convlower.device.legality import Violation
     from convlower.device.placement import HostOperator, Placement
     from convlower.onnx_io.io_layout import Layout, io_layouts, to_lowered, to_source
     from convlower.packing import unpack
     from convlower.partition.chain import Chain, load_chain
-    from convlower.partition.verifying import verify
     from convlower.profile import Target, load_target
     from convlower.report import Report
-    from convlower.simulator import Simulation, simulate
+    from convlower.simulator import Simulation
     from convlower.verification import Verification
 
 __version__ = "0.1.0"
@@ -45,17 +44,16 @@ if (_checkout := Path(__file__).parents[1]).joinpath("passes", "windows").is_dir
 
 # onnx and pydantic take most of a second to import, which `convlower --help` should not pay.
 _HOMES = {
-    "api": ("check", "compile", "place"),
+    "api": ("check", "compile", "place", "simulate", "verify"),
     "device.placement": ("HostOperator", "Placement"),
     "onnx_io.io_layout": ("Layout", "io_layouts", "to_lowered", "to_source"),
     "device.legality": ("Violation",),
     "packing": ("unpack",),
     "partition.chain": ("Chain", "load_chain"),
-    "partition.verifying": ("verify",),
     "profile": ("Target", "load_target"),
     "report": ("Report",),
     "compiler.result": ("Result",),
-    "simulator": ("Simulation", "simulate"),
+    "simulator": ("Simulation",),
     "verification": ("Verification",),
 }
 

@@ -1,10 +1,13 @@
-"""`compile`, `check` and `place`."""
+"""`compile`, `check`, `place`, `verify` and `simulate`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from convlower.compiler.options import Options, Progress
 from convlower.compiler.pipeline import Compilation
@@ -15,12 +18,21 @@ from convlower.device.legality import Constraints, Violation
 from convlower.device.placement import Placement, Placer
 from convlower.errors import InputError, NotLegalError
 from convlower.lowering import DEFAULT_MAX_NODES
+from convlower.onnx_io.control_flow import resolved, resolved_at
+from convlower.onnx_io.input_values import InputValues, recorded_values, with_values
 from convlower.onnx_io.io_layout import IoLayout
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
 from convlower.support.files import StrPath
-from convlower.verification import Inputs
+from convlower.verification import Inputs, Verification
+from convlower.verification.feeds import without_fixed
+from convlower.verification.reference import compiled_shapes
+from convlower.verification.verifier import through_resolution
+
+if TYPE_CHECKING:
+    from convlower.partition.chain import Chain
+    from convlower.simulator import Simulation
 
 
 def compile(
@@ -28,6 +40,7 @@ def compile(
     target: Target | StrPath,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: InputValues | None = None,
     inputs: Inputs | None = None,
     io_layout: IoLayout = "same-bytes",
     conv3d: Conv3dForm = "auto",
@@ -71,13 +84,17 @@ def compile(
         passes=load_passes(passes),
         progress=progress or (lambda doing, done, total: None),
     )
-    profile = load_target(target)
+    profile, source = load_target(target), with_values(load_model(model), input_values, input_shapes)
+    options = replace(options, inputs=without_fixed(inputs, recorded_values(source)))
     with faults_named(options.passes):
         if split:
-            return _split(load_model(model), profile, options, None if split is True else Path(split))
+            data = [Path(inputs).resolve()] if isinstance(inputs, str | PathLike) else []  # Saving spares it too.
+            return _split(
+                replace(source, files=(*source.files, *data)), profile, options, None if split is True else Path(split)
+            )
         if options.cut_at:
             raise InputError("--cut-at needs --split, which names the folder for the parts")
-        return Compilation(load_model(model), profile, options).run()
+        return Compilation(source, profile, options).run()
 
 
 def _split(model: StoredModel, target: Target, options: Options, folder: Path | None) -> Result:
@@ -93,10 +110,14 @@ def _split(model: StoredModel, target: Target, options: Options, folder: Path | 
 
 
 def place(
-    model: ModelLike | StoredModel, target: Target | StrPath, *, input_shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelLike | StoredModel,
+    target: Target | StrPath,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: InputValues | None = None,
 ) -> Placement:
     """The operators of `model`, as it is, that are legal on `target` but not known to run on its NPU."""
-    graph = read_graph(load_model(model), input_shapes)
+    graph = read_graph(with_values(load_model(model), input_values, input_shapes), input_shapes)
     graph.sweep()
     return Placer(load_target(target)).placement(graph)
 
@@ -106,10 +127,11 @@ def check(
     target: Target | StrPath,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: InputValues | None = None,
     try_compile: bool = False,
 ) -> list[Violation]:
     """Every limit of `target` that `model` breaks. With `try_compile`, each says whether `compile` mends it."""
-    profile, source = load_target(target), load_model(model)
+    profile, source = load_target(target), with_values(load_model(model), input_values, input_shapes)
     found = Constraints(profile).violations(read_graph(source, input_shapes), source.opset)
     if not found or not try_compile:
         return found
@@ -125,3 +147,52 @@ def check(
         replace(each, mendable=(each.node, each.limit) not in left, reason=left.get((each.node, each.limit), ""))
         for each in found
     ]
+
+
+def verify(
+    source: ModelLike | StoredModel,
+    lowered: ModelLike | StoredModel | Chain,
+    *,
+    input_values: InputValues | None = None,
+    inputs: Inputs | None = None,
+    tolerance: float | None = None,
+) -> Verification:
+    """Raises VerificationError, which holds the `verification`, unless both ran and agree. A folder is a chain.
+
+    An input that `lowered` was compiled without gets the value that it records, unless `input_values` has another.
+    """
+    from convlower.partition import verifying
+    from convlower.partition.chain import Chain, load_chain
+
+    original = load_model(source)
+    if not isinstance(lowered, Chain):
+        is_folder = isinstance(lowered, str | PathLike) and Path(lowered).is_dir()
+        lowered = load_chain(cast(StrPath, lowered)) if is_folder else load_model(lowered)
+    models = lowered.models if isinstance(lowered, Chain) else [lowered]
+    names = {info.name for info in original.skeleton.graph.input}
+    recorded = {name: value for model in models for name, value in recorded_values(model).items() if name in names}
+    fixed = with_values(original, {**recorded, **(input_values or {})})
+    resolution, data = resolved_at(fixed, compiled_shapes(fixed, models)), without_fixed(inputs, recorded_values(fixed))
+    comparison = partial(verifying.verify, resolution.model, lowered, inputs=data, tolerance=tolerance)
+    return through_resolution(resolution, comparison, data, tolerance)
+
+
+def simulate(
+    model: ModelLike,
+    target: Target | StrPath,
+    *,
+    weights: StrPath | bytes | None = None,
+    inputs: Inputs | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: InputValues | None = None,
+) -> Simulation:
+    """Run `model` once, with every convolution computed by the dataflow of `target`, and count the work.
+
+    `weights` is the model's .clw file. The first sample of `inputs` is used; without any, seeded noise is.
+    Raises VerificationError if a result differs from onnxruntime's, or InputError.
+    """
+    from convlower import simulator
+
+    profile, fixed = load_target(target), with_values(load_model(model), input_values, input_shapes)
+    stored, data = cast(ModelLike, resolved(fixed, input_shapes).model), without_fixed(inputs, recorded_values(fixed))
+    return simulator.simulate(stored, profile, weights=weights, inputs=data, input_shapes=input_shapes)

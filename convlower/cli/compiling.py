@@ -32,6 +32,7 @@ _BUDGET = click.IntRange(min=1)
 @click.option("--pack", type=FILE, metavar="W.clw", help="Write the Conv weights in the profile's format.")
 @click.option("--external-data", is_flag=True, help="Keep the weights in a file beside OUT, as is done past 2 GB.")
 @parameters.input_shapes
+@parameters.input_values
 @click.option(
     "--io-layout",
     type=click.Choice(["same-bytes", "frames"]),

@@ -12,7 +12,7 @@ import click
 
 import convlower
 from convlower.cli import parameters, terminal
-from convlower.cli.parameters import FILE, Shapes
+from convlower.cli.parameters import FILE
 from convlower.errors import NotLegalError, VerificationError
 
 JSON_VERSION = 1
@@ -22,10 +22,11 @@ JSON_VERSION = 1
 @parameters.model
 @parameters.target
 @parameters.input_shapes
+@parameters.input_values
 @parameters.as_json
 @parameters.quiet
 @parameters.verbose
-def check(model: Path, target: str, input_shapes: Shapes | None, as_json: bool, quiet: bool, verbose: bool) -> None:
+def check(model: Path, target: str, as_json: bool, quiet: bool, verbose: bool, **fixed: Any) -> None:
     """List the limits of a target that MODEL breaks.
 
     Says which of them `compile` mends, and which operators run on the host. Exits with 1 if a limit is broken.
@@ -36,8 +37,8 @@ def check(model: Path, target: str, input_shapes: Shapes | None, as_json: bool, 
     profile = convlower.load_target(target)
     with terminal.progress("checking", quiet):
         source = load_model(model)
-        found = convlower.check(source, profile, input_shapes=input_shapes, try_compile=as_json or not quiet)
-        placement = convlower.place(source, profile, input_shapes=input_shapes)
+        found = convlower.check(source, profile, try_compile=as_json or not quiet, **fixed)
+        placement = convlower.place(source, profile, **fixed)
     if as_json:
         lists: dict[str, Sequence[Any]] = {
             "violations": found,
@@ -55,14 +56,13 @@ def check(model: Path, target: str, input_shapes: Shapes | None, as_json: bool, 
 @click.command()
 @click.argument("source", type=FILE)
 @click.argument("lowered", type=FILE)
+@parameters.input_values
 @parameters.inputs
 @parameters.tolerance
 @parameters.as_json
 @parameters.quiet
 @parameters.verbose
-def verify(
-    source: Path, lowered: Path, inputs: Path | None, tolerance: float | None, as_json: bool, quiet: bool, verbose: bool
-) -> None:
+def verify(source: Path, lowered: Path, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:
     """Check that LOWERED computes what SOURCE does.
 
     LOWERED is a model, or a folder from --split. Runs both in onnxruntime. Exits with 3 if they differ, or if either
@@ -78,7 +78,7 @@ def verify(
 
     try:
         with terminal.progress("verifying", quiet):
-            verification = convlower.verify(source, lowered, inputs=inputs, tolerance=tolerance)
+            verification = convlower.verify(source, lowered, **options)
     except VerificationError as error:
         if error.verification:
             tell(error.verification)
@@ -92,6 +92,7 @@ def verify(
 @click.option("--weights", type=FILE, metavar="W.clw", help="Stream the Conv weights from this packed file.")
 @parameters.inputs
 @parameters.input_shapes
+@parameters.input_values
 @parameters.as_json
 @parameters.quiet
 @parameters.verbose

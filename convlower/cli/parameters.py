@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from click.shell_completion import CompletionItem
 # Whether a file is there, and usable, is the library's to say.
 FILE = click.Path(path_type=Path, readable=False)
 Shapes = dict[str, tuple[int, ...]]
+Values = dict[str, float | list[float]]
 
 
 def complete_builtin(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
@@ -38,6 +40,26 @@ def _parse_shapes(ctx: click.Context, param: click.Parameter, values: tuple[str,
     return shapes or None
 
 
+def _parse_values(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Values | None:
+    values: Values = {}
+    for text in texts:
+        name, _, listed = text.rpartition(":")
+        numbers = [number for word in listed.split(",") if (number := _number(word)) is not None]
+        if not name or len(numbers) <= listed.count(","):
+            raise click.BadParameter(f"{text!r} is not a name and values, such as rate:16000, size:480,640 or on:true")
+        if name in values:
+            raise click.BadParameter(f"{name!r} is given twice")
+        values[name] = numbers if numbers[1:] else numbers[0]
+    return values or None
+
+
+def _number(word: str) -> float | None:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(word)
+    return {"true": True, "false": False}.get(word.strip().lower())
+
+
 model = click.argument("model", type=FILE)
 target = click.option(
     "-t",
@@ -54,6 +76,14 @@ input_shapes = click.option(
     metavar="NAME:1,3,...",
     callback=_parse_shapes,
     help="Fix an input's symbolic sizes. Once for each input.",
+)
+input_values = click.option(
+    "--input-value",
+    "input_values",
+    multiple=True,
+    metavar="NAME:V[,V...]",
+    callback=_parse_values,
+    help="Make an input a constant. Once for each input.",
 )
 inputs = click.option("--inputs", type=FILE, metavar="DATA.npz", help="Run on these arrays instead of seeded noise.")
 tolerance = click.option(

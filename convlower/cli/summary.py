@@ -78,7 +78,8 @@ def of_verify(verification: Verification, source: str, lowered: str, verbose: bo
                 for each in differences
             )
         yield from [[], *table(rows)]
-    yield from [[], *_remarks(wording.verification_remarks(verification))]
+    remarks = [*wording.fixed_inputs(verification.input_values), *wording.verification_remarks(verification)]
+    yield from [[], *_remarks(remarks)]
 
 
 def of_simulation(simulation: Simulation, model: str, verbose: bool) -> Iterator[Line]:

@@ -19,6 +19,8 @@ from convlower.device.placement import Placer
 from convlower.errors import BudgetError, ConvlowerError, InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Graph, is_static
 from convlower.lowering.probes import find_probes
+from convlower.onnx_io.control_flow import Resolution, resolved
+from convlower.onnx_io.input_values import VALUES_KEY, recorded_values
 from convlower.onnx_io.io_layout import Layout, record_layouts, to_source
 from convlower.onnx_io.reading import OLDEST_OPSET, frozen_inputs, read_graph
 from convlower.onnx_io.standard_form import mark_counterparts, standardised
@@ -28,11 +30,12 @@ from convlower.onnx_io.writing import write_graph
 from convlower.profile import Target
 from convlower.report import CoarseJoin, Report
 from convlower.report.figures import History, Ledger, io_changes, layer_reports
-from convlower.report.model import Status
+from convlower.report.model import ControlFlow, Status
 from convlower.rules import GraphPass, Pass, SurgeonPass, all_passes
 from convlower.verification import Verification, verify
 from convlower.verification.feeds import load_feeds
 from convlower.verification.probes import Record
+from convlower.verification.verifier import through_resolution
 
 STAMP_KEY = "convlower.compiled_for"
 _STATUSES: dict[type[ConvlowerError], Status] = {
@@ -50,8 +53,11 @@ class Compilation:
         if options.max_cycles is not None and target.array is None:
             raise InputError(f"--max-cycles needs a profile with an `array`, and {target.name} has none")
         options.progress("reading", 0, 0)
-        lossy = options.prune_below is not None or options.sparsity is not None
-        source, pruning = sparsified(original, options.prune_below, options.sparsity) if lossy else (original, None)
+        settled = original.metadata.get(STAMP_KEY) == self._stamp and not options.input_shapes
+        self._resolution = Resolution(original, original, {}) if settled else resolved(original, options.input_shapes)
+        source, pruning = self._resolution.model, None
+        if options.prune_below is not None or options.sparsity is not None:
+            source, pruning = sparsified(source, options.prune_below, options.sparsity)
         self.source = source  # What the result must equal.
         self._compiled_already = self._is_compiled_already()
         self._template = source if self._compiled_already else standardised(source, options.input_shapes)
@@ -76,6 +82,11 @@ class Compilation:
             lossy_pruning=pruning,
             uncounted_layers=self.before.uncounted,
             frozen_inputs=frozen_inputs(source),
+            input_values=recorded_values(source),
+            control_flow=[
+                ControlFlow(each.node, each.op, each.resolved, each.branch, each.reason)
+                for each in self._resolution.outcomes
+            ],
             coarse_joins=_coarse_joins(self.graph),
         )
 
@@ -112,7 +123,9 @@ class Compilation:
 
     @property
     def _stamp(self) -> str:
-        return hashlib.sha256(f"{self._target.model_dump_json()}{self._options.optimize}".encode()).hexdigest()[:16]
+        values = self._original.metadata.get(VALUES_KEY, "")
+        settings = f"{self._target.model_dump_json()}{self._options.optimize}{values}"
+        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def _is_compiled_already(self) -> bool:
         """A model that this target gave is only audited, so that a second compile changes nothing."""
@@ -188,12 +201,12 @@ class Compilation:
         options = self._options
         options.progress("verifying", 0, 0)
         try:
-            self._note(comparison())
+            self._note(through_resolution(self._resolution, comparison, options.inputs, options.tolerance))
         except VerificationError as error:
             self._note(error.verification)
             raise
         if (pruning := self.report.lossy_pruning) is not None:
-            pruning = measured(self._original, self.source, pruning, options.inputs)
+            pruning = measured(self._resolution.model, self.source, pruning, options.inputs)
             self.report = replace(self.report, lossy_pruning=pruning)
 
     def _note(self, verification: Verification | None) -> None:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +18,7 @@ from convlower.compiler.options import Options
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
 from convlower.errors import InputError, VerificationError
+from convlower.onnx_io.input_values import VALUES_KEY
 from convlower.onnx_io.io_layout import Layout, io_layouts
 from convlower.onnx_io.stored import StoredModel
 from convlower.partition import joins, requests
@@ -60,8 +59,7 @@ class Splitting:
             if options.verify:
                 whole.verify(lambda: verify(whole.source, chain, inputs=options.inputs, tolerance=options.tolerance))
         graphs = [part.audited for part in on_npu.values()]
-        data = [Path(options.inputs).resolve()] if isinstance(options.inputs, str | PathLike) else []
-        return Result(chain, graphs, self._target, whole.report, (*self._original.files, *data))
+        return Result(chain, graphs, self._target, whole.report, self._original.files)
 
     def _settle(self) -> tuple[Partition, Parts]:
         source, host = self._source, dict(self._behind_coarse_joins())
@@ -122,6 +120,9 @@ class Splitting:
                 calibration[f"{stem}.calibration.npz"] = lowered.calibration
             parts.append(part)
             models.append(lowered.model if lowered else adapted(source.stretch(stage.inputs, stage.outputs), layouts))
+        if values := source.model.metadata.get(VALUES_KEY):
+            for model in models:
+                model.annotate(VALUES_KEY, values)
         manifest = Manifest(
             version=VERSION,
             inputs=source.inputs,

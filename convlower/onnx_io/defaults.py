@@ -15,7 +15,7 @@ from convlower.graph.ops import CONTRIB, QDQ, RANDOM, REDUCTIONS
 from convlower.onnx_io.ordering import needs
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
-_FIRST_IR_WITH_DEFAULTS = 4  # Before it every initializer had to be listed as an input, and none could be overridden.
+FIRST_IR_WITH_DEFAULTS = 4  # Before it every initializer had to be listed as an input, and none could be overridden.
 _READS_ONLY_THE_SHAPE = ("Shape", "Size")
 _ALL_BUT_THE_DATA = range(1, 16)
 
@@ -54,7 +54,7 @@ def frozen_among(model: StoredModel) -> list[str]:
     graph = model.skeleton.graph
     stored = stored_shapes(model)
     defaulted = [info.name for info in graph.input if info.name in stored]
-    if not defaulted or model.skeleton.ir_version < _FIRST_IR_WITH_DEFAULTS:
+    if not defaulted or model.skeleton.ir_version < FIRST_IR_WITH_DEFAULTS:
         return defaulted
     flow = _Dataflow(model, stored)
     fixed = flow.sources_of(name for node in flow.nodes for name in flow.parameters(node))

@@ -25,11 +25,19 @@ MAX_CHANNELS = 1 << 20  # And batch, of a convolution or a pool.
 MAX_MAP_SIDE = 1 << 24
 MAX_WINDOW = 1 << 16  # A kernel's taps; the product of the strides; a dilated kernel's side; a pad.
 MAX_UNPACKED_BYTES = 1 << 30  # Of sparse tensors made dense, of functions inlined, and of constants folded.
+# Past these a Loop or a Scan stays as it is. Nodes and bytes are counted over all of a model's loops.
+MAX_TRIPS = 1024
+MAX_UNROLLED_NODES = 20_000
+MAX_UNROLLED_BYTES = 1 << 28
+
+
+class OverLimit(ModelError):
+    """The model may well be valid."""
 
 
 def refuse_over(limit: int, found: int, subject: str, unit: str) -> None:
     if found > limit:
-        raise ModelError(f"{subject} has {found:,} {unit}, and the limit is {limit:,}")
+        raise OverLimit(f"{subject} has {found:,} {unit}, and the limit is {limit:,}")
 
 
 def check_shape(name: str, shape: Shape) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
@@ -14,11 +15,12 @@ from convlower.errors import Decline, ModelError
 from convlower.graph.ir import Counterpart, Graph, Names, Node, Shape, Value
 from convlower.graph.ops import CONTRIB
 from convlower.onnx_io import fused, limits, operands, qoperators, signatures, validation
+from convlower.onnx_io.bodies import bodies_of, is_if
 from convlower.onnx_io.defaults import frozen_among, stored_shapes
 from convlower.onnx_io.inference import Declarations, Inference, densify, read_type
 from convlower.onnx_io.input_shapes import resolve_shapes
 from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
-from convlower.onnx_io.ordering import in_order
+from convlower.onnx_io.ordering import in_order, needs
 from convlower.onnx_io.replacement import Context, Replacement, Rule, name_of
 from convlower.onnx_io.schemas import domain_of
 from convlower.onnx_io.stored import StoredModel, nested_graphs
@@ -28,23 +30,39 @@ InputShapes = Mapping[str, Sequence[int]]
 FIRST_UNBATCHED_SCAN = 9
 
 
+class Misfit(NamedTuple):
+    branch: str
+    error: ModelError
+
+
 class Reader:
     """Reads a model whose local functions have been inlined."""
 
     def __init__(self, model: StoredModel) -> None:
         self._model, self._opset = model, model.opset
         self._inference, self._node_names = Inference(model), Names()
+        self._ignores_sizes = False
 
     def read(self, input_shapes: InputShapes, pin_batch: bool) -> Graph:
-        proto, frozen, stored = self._model.skeleton.graph, set(frozen_among(self._model)), stored_shapes(self._model)
-        inputs = [info for info in proto.input if info.name not in frozen]
-        for info in inputs:
+        return self.read_at(self.input_shapes(input_shapes, pin_batch))
+
+    def input_shapes(self, given: InputShapes, pin_batch: bool) -> dict[str, Shape | None]:
+        stored = stored_shapes(self._model)
+        for info in self._inputs:
             is_tensor = info.type.WhichOneof("value") in (None, "tensor_type")
             if is_tensor and not info.type.tensor_type.elem_type and info.name not in stored:
                 raise ModelError(f"input {info.name!r} has no type")
-        defaults = {info.name: tuple(stored[info.name]) for info in inputs if info.name in stored}
-        shapes = resolve_shapes(proto, inputs, defaults, input_shapes, pin_batch)
-        return self._graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input], defaults.keys())
+        defaults = {info.name: tuple(stored[info.name]) for info in self._inputs if info.name in stored}
+        return resolve_shapes(self._model.skeleton.graph, self._inputs, defaults, given, pin_batch)
+
+    def read_at(self, shapes: Mapping[str, Shape | None]) -> Graph:
+        proto, overridable = self._model.skeleton.graph, {info.name for info in self._inputs}
+        return self._graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input], overridable)
+
+    @cached_property
+    def _inputs(self) -> list[ValueInfoProto]:
+        frozen = set(frozen_among(self._model))
+        return [info for info in self._model.skeleton.graph.input if info.name not in frozen]
 
     def _graph(
         self, proto: GraphProto, outer: Scope, shapes: Sequence[Shape | None], overridable: Container[str] = ()
@@ -59,7 +77,7 @@ class Reader:
         # Few nodes need a declaration, and a lowered model has one for every tensor.
         declarations = cache(lambda: {info.name: info for info in (*proto.value_info, *proto.output)})
         nodes = self._contents(proto, scope, declarations)
-        outputs = [_find(info.name, scope, None) for info in proto.output]
+        outputs = [find(info.name, scope, None) for info in proto.output]
         for value, info in zip(outputs, proto.output, strict=True):
             if value.producer or value.declared is None:
                 value.declared = info
@@ -78,10 +96,15 @@ class Reader:
         return [node for each in in_order(proto.node) for node in self._nodes(each, scope, declarations)]
 
     def _nodes(self, proto: NodeProto, scope: Scope, declarations: Declarations) -> list[Node]:
-        """The node; or, for an If whose condition is known, as in PyTorch's `squeeze`, the branch that it takes."""
-        if proto.op_type != "If" or (body := _branch_taken(proto, scope)) is None:
+        """The node; or, for an If that can only go one way, as in PyTorch's `squeeze`, the branch that it takes."""
+        if not is_if(proto):
             return [self._node(proto, scope, declarations, self._opset_of(proto))]
-        branch = self._graph(body, scope, [])
+        if taken := branch_taken(proto, scope):
+            branch = self._graph(bodies_of(proto)[taken], scope, [])
+        elif self._read_branches(node := self._bare_node(proto, scope, self._opset), proto, scope):
+            (branch,) = node.bodies
+        else:
+            return [self._described(node, proto, scope, declarations, self._opset)]
         nodes = list(branch.nodes)
         for result, name in zip(branch.outputs, proto.output, strict=True):
             identity = helper.make_node("Identity", [result.name], [name])
@@ -92,17 +115,51 @@ class Reader:
             value.name, value.declared, value.counterpart = f"{proto.output[0]}/{value.name}", None, None
         return nodes
 
+    def _read_branches(self, node: Node, proto: NodeProto, scope: Scope) -> Misfit | None:
+        """Give an If the branches that can run at these sizes. Says which cannot, if one of the two cannot."""
+        misfits = []
+        for name, body in bodies_of(proto).items():
+            if isinstance(branch := self._branch(body, proto, scope), ModelError):
+                misfits.append(Misfit(name, branch))
+            else:
+                node.attrs[name] = branch
+        if misfits and [len(body.outputs) for body in node.bodies] != [len(proto.output)]:
+            raise misfits[0].error
+        return next(iter(misfits), None)
+
+    def _branch(self, body: GraphProto, owner: NodeProto, scope: Scope) -> Graph | ModelError:
+        """The branch; or its fault, if it is valid and only made for other sizes, which the condition may guard."""
+        try:
+            return self._graph(body, scope, [])
+        except ModelError as error:
+            if self._ignores_sizes or isinstance(error, limits.OverLimit):
+                raise
+            outer = (scope[name] for name in needs(owner) if name in scope)
+            sizeless = {value.name: replace(value, shape=None) for value in outer if not value.constant}
+            self._ignores_sizes = True
+            try:
+                self._graph(body, scope.new_child(sizeless), [])
+            finally:
+                self._ignores_sizes = False
+            return error
+
     def _node(self, proto: NodeProto, scope: Scope, declarations: Declarations, opset: int) -> Node:
-        name, domain = self._node_names.claim(name_of(proto)), domain_of(proto, opset)
-        outputs = [Value(each) for each in proto.output[:]]
-        node = Node(proto.op_type, _operands(proto, scope), outputs, {}, name, domain, name, source=proto)
+        node = self._bare_node(proto, scope, opset)
         for attribute in proto.attribute[:]:
             if attribute.type == AttributeProto.GRAPH:
                 node.attrs[attribute.name] = self._graph(attribute.g, scope, _body_shapes(node, proto, opset))
             else:
-                node.attrs[attribute.name] = _attribute(attribute, standard=not domain)
+                node.attrs[attribute.name] = _attribute(attribute, standard=not node.domain)
+        return self._described(node, proto, scope, declarations, opset)
+
+    def _bare_node(self, proto: NodeProto, scope: Scope, opset: int) -> Node:
+        name, domain = self._node_names.claim(name_of(proto)), domain_of(proto, opset)
+        outputs = [Value(each) for each in proto.output[:]]
+        return Node(proto.op_type, _operands(proto, scope), outputs, {}, name, domain, name, source=proto)
+
+    def _described(self, node: Node, proto: NodeProto, scope: Scope, declarations: Declarations, opset: int) -> Node:
         self._inference.describe(node, proto, declarations, opset)
-        if domain == CONTRIB:
+        if node.domain == CONTRIB:
             self._describe_by_definition(node, proto, scope)
         node.inputs = [value and _original(value) for value in node.inputs]
         signatures.normalise(node, opset)
@@ -111,7 +168,7 @@ class Reader:
         for value in node.outputs:
             value.counterpart = Counterpart(value.name)
             if value.name and own.setdefault(value.name, value) is not value:
-                raise ModelError(f"tensor {value.name!r} is defined twice, the second time by node {name!r}")
+                raise ModelError(f"tensor {value.name!r} is defined twice, the second time by node {node.name!r}")
         return node
 
     def _describe_by_definition(self, node: Node, proto: NodeProto, scope: Scope) -> None:
@@ -168,23 +225,23 @@ def _input(info: ValueInfoProto, known_shape: Shape | None, initializer: Value |
 
 def _operands(proto: NodeProto, scope: Scope) -> list[Value | None]:
     own = scope.maps[0]
-    return [own.get(name) or _find(name, scope, proto) if name else None for name in proto.input[:]]
+    return [own.get(name) or find(name, scope, proto) if name else None for name in proto.input[:]]
 
 
-def _find(name: str, scope: Scope, reader: NodeProto | None) -> Value:
+def find(name: str, scope: Scope, reader: NodeProto | None) -> Value:
     if (value := scope.get(name)) is None:
         user = "a graph output" if reader is None else f"node {name_of(reader)!r}"
         raise ModelError(f"{user} reads tensor {name!r}, which nothing defines")
     return value
 
 
-def _branch_taken(proto: NodeProto, scope: Scope) -> GraphProto | None:
-    condition = scope.get(proto.input[0]) if proto.input and not proto.domain else None
+def branch_taken(proto: NodeProto, scope: Scope) -> str | None:
+    """Of an If whose condition is known."""
+    condition = scope.get(proto.input[0])
     if condition is None or condition.data is None or condition.size != 1:
         return None
     taken = "then_branch" if np.any(condition.data) else "else_branch"
-    bodies = (each.g for each in proto.attribute if each.name == taken and len(each.g.output) == len(proto.output))
-    return next(bodies, None)
+    return taken if len(bodies_of(proto)[taken].output) == len(proto.output) else None
 
 
 def _original(value: Value) -> Value:

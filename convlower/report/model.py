@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -115,6 +115,17 @@ class CoarseJoin:
 
 
 @dataclass(frozen=True)
+class ControlFlow:
+    """What became of an If, Loop or Scan."""
+
+    node: str
+    op: str
+    resolved: bool  # It gave way to its branch, or to its trips.
+    branch: str  # The one that an If became.
+    reason: str  # Why a Loop or Scan stays; or why the other branch of an If on run-time data cannot run.
+
+
+@dataclass(frozen=True)
 class Report:
     status: Status
     message: str
@@ -136,6 +147,8 @@ class Report:
     parts: Sequence[PartReport] = field(default_factory=list)  # Empty unless the model was split.
     cuts: Sequence[Cut] = field(default_factory=list)
     coarse_joins: Sequence[CoarseJoin] = field(default_factory=list)  # Faults of a quantized source.
+    input_values: Mapping[str, Any] = field(default_factory=dict)  # The inputs that were made constants.
+    control_flow: Sequence[ControlFlow] = field(default_factory=list)
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from convlower.device.legality import Violation
 from convlower.device.placement import HostOperator, Placement
-from convlower.report.model import Alternative, Cut, Figures, IoChange, LayerReport, LossyPruning, PartReport, Report
+from convlower.report.model import (
+    Alternative,
+    ControlFlow,
+    Cut,
+    Figures,
+    IoChange,
+    LayerReport,
+    LossyPruning,
+    PartReport,
+    Report,
+)
 from convlower.verification import Difference, Verification
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -146,6 +157,8 @@ def remarks(report: Report) -> Iterator[Remark]:
     if frozen := report.frozen_inputs:
         named = ", ".join([*frozen[:_LAYERS_NAMED], *["..."] * (len(frozen) > _LAYERS_NAMED)])
         yield Remark("frozen", f"{counted(len(frozen), 'input')} with a default, used as weights or shapes: {named}")
+    yield from fixed_inputs(report.input_values)
+    yield from _control_flow(report.control_flow)
     if report.opset != report.source_opset:
         yield Remark("opset", f"{report.source_opset} -> {report.opset}")
     if _is_all_host(report):
@@ -161,6 +174,22 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield Remark("unverified", "the result was not compared with its source (--no-verify)", "caution")
         if calibrated := sum(layer.calibrated for layer in report.layers):
             yield Remark("calibrated", f"partial sums are rounded in {counted(calibrated, 'layer')}", "caution")
+
+
+def fixed_inputs(values: Mapping[str, Any]) -> Iterator[Remark]:
+    for name, value in values.items():
+        yield Remark("fixed", f"{name} = {reprlib.repr(value)}")
+
+
+def _control_flow(nodes: Sequence[ControlFlow]) -> Iterator[Remark]:
+    if resolved := [each.op for each in nodes if each.resolved]:
+        yield Remark("control flow", f"resolved: {_tally(resolved)}")
+    staying = [each for each in nodes if not each.resolved]
+    for each in staying[:_LAYERS_NAMED]:
+        yield Remark("control flow", f"{each.op} {each.node} is not unrolled: {each.reason}")
+    for each in [each for each in nodes if each.resolved and each.reason][:_LAYERS_NAMED]:
+        text = f"{each.node} now always takes its {each.branch}, since the other cannot run at these sizes"
+        yield Remark("control flow", f"{text}: {each.reason}", "caution")
 
 
 def verification_remarks(verification: Verification) -> Iterator[Remark]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convlower.errors import VerificationError
+from convlower.onnx_io.bodies import BRANCHES, Path, PlacedIf, ifs_in
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.stored import StoredModel
 from convlower.verification.checks import Check
@@ -21,32 +22,18 @@ from convlower.verification.modes import compare_models
 from convlower.verification.stepper import Results, holds_nan
 from convlower.verification.trial import Trial
 
-_BRANCHES = ("then_branch", "else_branch")
 _MOST_TRIPS = 64  # A forced branch may be the reason that a Loop never ends.
-_Path = tuple[tuple[int, str], ...]  # From the main graph inwards: a node's position, and the name of its body.
 
 
-@dataclass(frozen=True)
-class _If:
-    node: onnx.NodeProto
-    within: _Path
-    position: int
-
-    def path_to(self, branch: str) -> _Path:
-        return (*self.within, (self.position, branch))
-
-    @property
-    def name(self) -> str:
-        return self.node.name or f"If_{next(iter(self.node.output), '')}"
-
-
-def compare_branches(trials: Sequence[Trial], calibrated_scales: Collection[str]) -> tuple[list[Difference], list[str]]:
+def compare_branches(
+    trials: Sequence[Trial], calibrated_scales: Collection[str], by_place: bool = True
+) -> tuple[list[Difference], list[str]]:
     """The differences, and the branches that could not be compared. Each takes the first trial that suits it."""
     source, lowered = trials[0].source.model, trials[0].lowered.model
-    theirs, ours = (list(_ifs(model.skeleton.graph)) for model in (source, lowered))
+    theirs, ours = (list(ifs_in(model.skeleton.graph)) for model in (source, lowered))
     differences, missed = [], []
-    for own, twin in zip(ours, _twins(ours, theirs), strict=True):
-        for branch in _BRANCHES:
+    for own, twin in zip(ours, _twins(ours, theirs, by_place), strict=True):
+        for branch in BRANCHES:
             label = f"{branch} of {(twin or own).name}"
             if twin is None:
                 missed.append(label)
@@ -62,22 +49,12 @@ def compare_branches(trials: Sequence[Trial], calibrated_scales: Collection[str]
     return differences, missed
 
 
-def _ifs(graph: onnx.GraphProto, within: _Path = ()) -> Iterator[_If]:
-    """Inner ones first, so that a fault is named by the innermost branch that holds it."""
-    for position, node in enumerate(graph.node):
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from _ifs(attribute.g, (*within, (position, attribute.name)))
-        if node.op_type == "If" and node.domain in ("", "ai.onnx"):
-            yield _If(node, within, position)
-
-
-def _twins(ours: Sequence[_If], theirs: Sequence[_If]) -> list[_If | None]:
+def _twins(ours: Sequence[PlacedIf], theirs: Sequence[PlacedIf], by_place: bool) -> list[PlacedIf | None]:
     """For each lowered If, the source's: by its name, or else by its place. One with a known condition is gone."""
     uses = Counter(each.name for each in theirs)
     by_name = {each.name: each for each in theirs if uses[each.name] == 1}
-    by_place: Sequence[_If | None] = theirs if len(theirs) == len(ours) else [None] * len(ours)
-    return [by_name.get(own.name, placed) for own, placed in zip(ours, by_place, strict=True)]
+    in_place: Sequence[PlacedIf | None] = theirs if by_place and len(theirs) == len(ours) else [None] * len(ours)
+    return [by_name.get(own.name, placed) for own, placed in zip(ours, in_place, strict=True)]
 
 
 def _most_telling(trials: Iterator[Trial]) -> tuple[Trial | None, bool]:
@@ -94,9 +71,9 @@ def _most_telling(trials: Iterator[Trial]) -> tuple[Trial | None, bool]:
     return runs, False
 
 
-def _forced(trial: Trial, theirs: _Path, ours: _Path, label: str) -> Trial:
+def _forced(trial: Trial, theirs: Path, ours: Path, label: str) -> Trial:
     """The trial with the branch forced. It ends at the node that holds the branch, which nothing can then hide."""
-    source, lowered = Cutter(_led_along(trial.source.model, theirs)), Cutter(_led_along(trial.lowered.model, ours))
+    source, lowered = Cutter(led_along(trial.source.model, theirs)), Cutter(led_along(trial.lowered.model, ours))
     holder = trial.source.model.skeleton.graph.node[theirs[0][0]]
     own_holder = trial.lowered.model.skeleton.graph.node[ours[0][0]]
     if len(theirs) == len(ours) and len(holder.output) == len(own_holder.output):
@@ -114,14 +91,14 @@ def _as_it_is(name: str, got: Results, _: Any) -> Any:
     return got[name]
 
 
-def _led_along(model: StoredModel, path: _Path) -> StoredModel:
+def led_along(model: StoredModel, path: Path) -> StoredModel:
     """A copy in which each If on the path takes that way, and each Loop on it is short."""
     model = model.fork()
     graph = model.skeleton.graph
     for depth, (position, body) in enumerate(path):
         node, name = graph.node[position], f"#forced{depth}"
         if node.op_type == "If":
-            added = [_constant(name, np.array(body == _BRANCHES[0]))]
+            added = [_constant(name, np.array(body == BRANCHES[0]))]
         elif node.op_type == "Loop" and node.input[0]:
             added = [
                 _constant(f"{name}most", np.array(_MOST_TRIPS, np.int64)),

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ MAX_INPUT_BYTES = 8 << 30
 _SYMBOLIC_SIZES = (64, 224, 256, 1024, 16384, 1)
 _GUESSED_BYTES = 1 << 28  # A guess at symbolic sizes that needs more is passed over.
 _SEED = (0, 1)
+_FLOAT16_STEP = 1e-3  # A fixed value has been rounded to its input's type, and the user's data may not have been.
 _NOISE_SPAN = 8  # Standard normal noise lies within four deviations either way.
 
 
@@ -38,6 +40,24 @@ def load_feeds(inputs: Inputs, wanted: Sequence[Value]) -> list[Feed]:
     if len(counts := {len(each) for each in samples.values()} - {1}) > 1:
         raise InputError(f"--inputs holds different numbers of samples: { {n: len(s) for n, s in samples.items()} }")
     return [{name: each[i % len(each)] for name, each in samples.items()} for i in range(max(counts, default=1))]
+
+
+def without_fixed(inputs: Inputs | None, fixed: Mapping[str, Any]) -> Inputs | None:
+    """Data that was recorded for the source may hold the inputs that are now fixed, if it agrees with them."""
+    if inputs is None or not fixed:
+        return inputs
+    arrays = inputs if isinstance(inputs, Mapping) else _read_archive(inputs)
+    for name in filter(arrays.__contains__, fixed):
+        given, value = np.ravel(arrays[name]), np.ravel(fixed[name])
+        if given.dtype.kind not in "fiub" or not given.size or given.size % value.size:
+            agrees = False
+        elif value.dtype.kind == "f":
+            agrees = np.allclose(given.reshape(-1, value.size), value, rtol=_FLOAT16_STEP, atol=0)
+        else:
+            agrees = bool((given.reshape(-1, value.size) == value).all())
+        if not agrees:
+            raise InputError(f"--inputs holds other values for {name!r} than those that it is fixed at")
+    return {name: array for name, array in arrays.items() if name not in fixed}
 
 
 def sizes_to_try(wanted: Sequence[Value]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from onnx import numpy_helper
@@ -29,6 +29,20 @@ class Sized:
     graph: Graph
 
 
+def compiled_shapes(source: StoredModel, results: Iterable[StoredModel]) -> dict[str, Shape | None]:
+    """The shapes of the source's inputs, with the sizes that a result, or the parts of one, were compiled for."""
+    shapes = {info.name: read_type(info.type)[1] for info in source.skeleton.graph.input}
+    earlier = arrangements(source)
+    for model in results:
+        changed = arrangements(model)
+        for info in (each for each in model.skeleton.graph.input if each.name in shapes and each.name not in earlier):
+            fixed = changed[info.name].source_shape if info.name in changed else read_type(info.type)[1]
+            if fixed is not None and len(own := shapes[info.name] or fixed) == len(fixed):
+                sizes = zip(own, fixed, strict=True)
+                shapes[info.name] = tuple(declared if declared > 0 else size or UNKNOWN for declared, size in sizes)
+    return shapes
+
+
 class Reference:
     def __init__(self, source: StoredModel) -> None:
         self.source = unsaturated(source)
@@ -37,15 +51,8 @@ class Reference:
 
     def inputs_for(self, lowered: StoredModel) -> list[Value]:
         """The source's inputs, at the sizes that the lowered model was compiled for."""
-        theirs = {info.name: info for info in lowered.skeleton.graph.input}
-        changed, earlier, wanted = arrangements(lowered), arrangements(self.source), []
-        for info in true_inputs(self.source):
-            name, (dtype, shape) = info.name, read_type(info.type)
-            fixed = changed[name].source_shape if name in changed else read_type(theirs[name].type)[1]
-            if name not in earlier and fixed is not None and len(shape or fixed) == len(fixed):
-                sizes = zip(shape or fixed, fixed, strict=True)
-                shape = tuple(own if own > 0 else size or UNKNOWN for own, size in sizes)
-            wanted.append(Value(name, dtype, shape))
+        shapes, theirs = compiled_shapes(self.source, [lowered]), {info.name for info in lowered.skeleton.graph.input}
+        wanted = [Value(info.name, read_type(info.type)[0], shapes[info.name]) for info in true_inputs(self.source)]
         return wanted + [value for value in self._inputs_with_defaults() if value.name in theirs]
 
     def sized_for(self, feed: Feed) -> Sized:

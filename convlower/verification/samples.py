@@ -18,10 +18,19 @@ from convlower.graph.ops import Trait, has
 from convlower.layers import windows
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel, nested_graphs
-from convlower.verification.feeds import Feed, noise_feeds, shape_at, sizes_to_try, spread_over_ranges
+from convlower.verification.feeds import (
+    Feed,
+    Inputs,
+    load_feeds,
+    noise_feeds,
+    shape_at,
+    sizes_to_try,
+    spread_over_ranges,
+)
 from convlower.verification.reference import Reference
 from convlower.verification.stepper import holds_nan
 
+MAX_SAMPLES = 4
 _ROOMY_AREA = 1024
 _ZEROED_SHARE = 1 / 128  # Few, since each may spread an infinity over a whole window.
 _NEARBY = 0.25  # How far a default is moved, as a share of itself.
@@ -37,6 +46,21 @@ class Sample:
     feed: Feed
     # The source may give NaN on it, or not run at all, and that is no fault. The first sample never is.
     adventurous: bool = False
+
+
+def samples_for(
+    reference: Reference, lowered: StoredModel, wanted: Sequence[Value], inputs: Inputs | None
+) -> list[Sample]:
+    if inputs is None:
+        return noise_samples(reference, lowered, wanted)
+    return own_samples(load_feeds(inputs, wanted)[:MAX_SAMPLES], wanted)
+
+
+def for_guarded_branches(samples: Sequence[Sample]) -> list[Sample]:
+    """A branch may need what the first sample lacks, such as positive numbers."""
+    feed = samples[0].feed
+    positive = {name: np.asarray(np.abs(x) + 0.1, x.dtype) for name, x in feed.items() if x.dtype.kind == "f"}
+    return [Sample(feed | positive), *samples[1:]]
 
 
 def own_samples(feeds: Sequence[Feed], wanted: Sequence[Value]) -> list[Sample]:

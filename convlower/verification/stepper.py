@@ -12,6 +12,7 @@ from onnx import helper
 
 from convlower.errors import VerificationError
 from convlower.graph.ir import Array
+from convlower.onnx_io.bodies import bodies_of
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel
@@ -78,7 +79,9 @@ def cut_to_run(
 ) -> tuple[StoredModel, Results]:
     """A model of these nodes that gives the named tensors, and its feed, taken from the `known` ones."""
     feed = {name: known[name] for name in cutter.operands(nodes) if name in known}
-    inputs = [_declared(name, value) for name, value in feed.items()]
+    # With sizes, onnxruntime would refuse to load a branch that is made for others, though it is not taken.
+    sized = not any(bodies_of(cutter.nodes[position]) for position in nodes)
+    inputs = [_declared(name, value, sized) for name, value in feed.items()]
     return cutter.cut(nodes, inputs, [onnx.ValueInfoProto(name=name) for name in names]), feed
 
 
@@ -99,8 +102,8 @@ def holds_nan(results: Mapping[str, Any]) -> bool:
     return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
 
-def _declared(name: str, value: Any) -> onnx.ValueInfoProto:
+def _declared(name: str, value: Any, sized: bool) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(next((each.dtype for each in arrays_of(value)), np.dtype(np.float32)))
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, kind, None)
-    return helper.make_tensor_value_info(name, kind, value.shape)
+    return helper.make_tensor_value_info(name, kind, value.shape if sized else None)

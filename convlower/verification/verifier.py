@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from typing import Any
 
 from convlower.errors import InputError, VerificationError
+from convlower.onnx_io.control_flow import Resolution
 from convlower.onnx_io.cutting import Cutter
+from convlower.onnx_io.input_values import recorded_values
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model, nested_graphs
 from convlower.verification import variants
 from convlower.verification.branches import compare_branches
 from convlower.verification.checks import layer_checks, output_checks, rearrange
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, Standard
-from convlower.verification.feeds import Inputs, load_feeds
+from convlower.verification.feeds import Inputs
 from convlower.verification.interface import require_same_names, require_true_declarations
 from convlower.verification.modes import Findings, compare_models, end_to_end
 from convlower.verification.probes import records_between
 from convlower.verification.reference import Reference
-from convlower.verification.samples import Sample, noise_samples, own_samples
+from convlower.verification.resolution import require_faithful
+from convlower.verification.samples import MAX_SAMPLES as MAX_SAMPLES
+from convlower.verification.samples import Sample, for_guarded_branches, samples_for
 from convlower.verification.stepper import Stepper
 from convlower.verification.trial import Trial
-
-MAX_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Verification:
     message: str = ""
     branches: int = 0  # If nodes in the source.
     uncompared_branches: Sequence[str] = field(default_factory=list)  # Such as "else_branch of if0".
+    input_values: Mapping[str, Any] = field(default_factory=dict)  # What the source was given for the fixed inputs.
 
 
 def verify(
@@ -63,6 +65,19 @@ def verify(
     return result
 
 
+def through_resolution(
+    resolution: Resolution, comparison: Callable[[], Verification], inputs: Inputs | None, tolerance: float | None
+) -> Verification:
+    """Carry a `comparison` with the resolved model on to the untouched source."""
+    found = replace(comparison(), input_values=recorded_values(resolution.source))
+    try:
+        require_faithful(resolution, inputs, tolerance)
+    except VerificationError as error:
+        error.verification = replace(found, passed=False, message=str(error))
+        raise
+    return found
+
+
 def output_distances(source: StoredModel, changed: StoredModel, inputs: Inputs | None) -> list[Difference]:
     """How far apart the outputs of two models are, which are not expected to agree."""
     pair, found = _Pair(source, changed, inputs, None), []
@@ -82,10 +97,7 @@ class _Pair:
         self._records, self._tolerance, self._own_data = records_between(source, lowered), tolerance, inputs is not None
         self._calibrated_scales = {name for record in self._records for name in record.calibrated}
         self._cutter, wanted = Cutter(self._lowered), self.reference.inputs_for(lowered)
-        if inputs is None:
-            self.samples = noise_samples(self.reference, lowered, wanted)
-        else:
-            self.samples = own_samples(load_feeds(inputs, wanted)[:MAX_SAMPLES], wanted)
+        self.samples = samples_for(self.reference, lowered, wanted, inputs)
 
     def trial(self, sample: Sample) -> Trial:
         source, sized = self.reference.source, self.reference.sized_for(sample.feed)
@@ -105,7 +117,7 @@ class _Pair:
         graphs = nested_graphs(self.reference.source.skeleton.graph)
         ifs = sum(node.op_type == "If" for graph in graphs for node in graph.node)
         if ifs and found[-1].first_wrong is None:
-            trials = [first, *map(self.trial, self._samples_for_guarded_branches())]
+            trials = [first, *map(self.trial, for_guarded_branches(self.samples))]
             in_branches, uncompared = compare_branches(trials, self._calibrated_scales)
             found.append(Findings(layers=in_branches))
         total = Findings(
@@ -142,12 +154,6 @@ class _Pair:
         theirs, ours = trial.feed | findings.source_outputs, trial.lowered_feed | findings.lowered_outputs
         require_true_declarations(self.reference.source, theirs, self._lowered, ours)
         return findings
-
-    def _samples_for_guarded_branches(self) -> list[Sample]:
-        """A branch may need what the first sample lacks, such as positive numbers."""
-        feed = self.samples[0].feed
-        positive = {name: np.asarray(np.abs(x) + 0.1, x.dtype) for name, x in feed.items() if x.dtype.kind == "f"}
-        return [Sample(feed | positive), *self.samples[1:]]
 
 
 def _divergence(wrong: Difference) -> str:
