@@ -18,10 +18,9 @@ from convlower.device.legality import Constraints, Violation
 from convlower.device.placement import Placement, Placer
 from convlower.errors import InputError, NotLegalError
 from convlower.lowering import DEFAULT_MAX_NODES
-from convlower.onnx_io.control_flow import resolved, resolved_at
+from convlower.onnx_io.control_flow import read_unresolved, resolved, resolved_at
 from convlower.onnx_io.input_values import InputValues, recorded_values, with_values
 from convlower.onnx_io.io_layout import IoLayout
-from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
 from convlower.support.files import StrPath
@@ -117,7 +116,7 @@ def place(
     input_values: InputValues | None = None,
 ) -> Placement:
     """The operators of `model`, as it is, that are legal on `target` but not known to run on its NPU."""
-    graph = read_graph(with_values(load_model(model), input_values, input_shapes), input_shapes)
+    graph = read_unresolved(with_values(load_model(model), input_values, input_shapes), input_shapes)
     graph.sweep()
     return Placer(load_target(target)).placement(graph)
 
@@ -132,7 +131,7 @@ def check(
 ) -> list[Violation]:
     """Every limit of `target` that `model` breaks. With `try_compile`, each says whether `compile` mends it."""
     profile, source = load_target(target), with_values(load_model(model), input_values, input_shapes)
-    found = Constraints(profile).violations(read_graph(source, input_shapes), source.opset)
+    found = Constraints(profile).violations(read_unresolved(source, input_shapes), source.opset)
     if not found or not try_compile:
         return found
     try:

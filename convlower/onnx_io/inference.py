@@ -87,6 +87,8 @@ class Inference:
                 limits.check_shape(value.name, value.shape or ())
         if node.op == "Loop":
             _keep_invariant_shapes(node)
+        elif node.op == "If":
+            _take_shapes_of_branches(node)
         if node.op == "DequantizeLinear" and not node.outputs[0].constant:
             node.outputs[0].quant = quant_params(node)
         for value, data in zip(node.outputs, self._folder.fold(node, proto, opset, key) or (), strict=False):
@@ -130,6 +132,14 @@ def _keep_invariant_shapes(loop: Node) -> None:
     for value, initial, carried in zip(loop.outputs, loop.inputs[2:], body.outputs[1:], strict=False):
         if initial is not None and is_static(initial.shape) and carried.shape == initial.shape:
             value.shape = initial.shape
+
+
+def _take_shapes_of_branches(node: Node) -> None:
+    """onnx folds no constants in a branch, and believes the sizes that it declares."""
+    for value, *results in zip(node.outputs, *(body.outputs for body in node.bodies), strict=False):
+        first, second = (result.shape for result in results)
+        if first is not None and second is not None and len(first) == len(second):
+            value.shape = tuple(size if size == other else UNKNOWN for size, other in zip(first, second, strict=True))
 
 
 def _take_as_declared(node: Node, declared: Mapping[str, onnx.ValueInfoProto]) -> None:

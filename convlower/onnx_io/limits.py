@@ -28,7 +28,7 @@ MAX_UNPACKED_BYTES = 1 << 30  # Of sparse tensors made dense, of functions inlin
 # Past these a Loop or a Scan stays as it is. Nodes and bytes are counted over all of a model's loops.
 MAX_TRIPS = 1024
 MAX_UNROLLED_NODES = 20_000
-MAX_UNROLLED_BYTES = 1 << 28
+MAX_UNROLLED_BYTES = 1 << 30
 
 
 class OverLimit(ModelError):

@@ -46,6 +46,7 @@ def compiled_shapes(source: StoredModel, results: Iterable[StoredModel]) -> dict
 class Reference:
     def __init__(self, source: StoredModel) -> None:
         self.source = unsaturated(source)
+        variants.forget_sizes_in_branches(self.source)
         self.outputs = [info.name for info in source.skeleton.graph.output]
         self._last: tuple[dict[str, Shape], Sized] | None = None
 

@@ -12,7 +12,7 @@ from onnx import helper
 
 from convlower.errors import VerificationError
 from convlower.graph.ir import Array
-from convlower.onnx_io.bodies import bodies_of
+from convlower.onnx_io.bodies import bodies_of, ifs_in
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel
@@ -80,7 +80,7 @@ def cut_to_run(
     """A model of these nodes that gives the named tensors, and its feed, taken from the `known` ones."""
     feed = {name: known[name] for name in cutter.operands(nodes) if name in known}
     # With sizes, onnxruntime would refuse to load a branch that is made for others, though it is not taken.
-    sized = not any(bodies_of(cutter.nodes[position]) for position in nodes)
+    sized = not any(ifs_in(onnx.GraphProto(node=[cutter.nodes[at] for at in nodes if bodies_of(cutter.nodes[at])])))
     inputs = [_declared(name, value, sized) for name, value in feed.items()]
     return cutter.cut(nodes, inputs, [onnx.ValueInfoProto(name=name) for name in names]), feed
 
@@ -106,4 +106,4 @@ def _declared(name: str, value: Any, sized: bool) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(next((each.dtype for each in arrays_of(value)), np.dtype(np.float32)))
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, kind, None)
-    return helper.make_tensor_value_info(name, kind, value.shape if sized else None)
+    return helper.make_tensor_value_info(name, kind, value.shape if sized else [None] * value.ndim)

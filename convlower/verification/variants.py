@@ -10,6 +10,7 @@ from onnx import helper
 from convlower.graph.ir import Graph
 from convlower.graph.ops import QDQ, RANDOM
 from convlower.layers import windows
+from convlower.onnx_io.bodies import bodies_of, ifs_in
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 
@@ -33,6 +34,14 @@ def seeded(model: StoredModel) -> StoredModel:
             if node.op_type in RANDOM and all(each.name != "seed" for each in node.attribute):
                 node.attribute.append(helper.make_attribute("seed", 1.0))
     return model
+
+
+def forget_sizes_in_branches(model: StoredModel) -> None:
+    """Exporters leave stale sizes there, as PyTorch does behind a Loop, and onnxruntime stops at them."""
+    for branch in (body for each in ifs_in(model.skeleton.graph) for body in bodies_of(each.node).values()):
+        for info in (*branch.output, *branch.value_info):
+            for dim in info.type.tensor_type.shape.dim:
+                dim.Clear()
 
 
 def rounds_with(node: onnx.NodeProto, scales: Container[str]) -> bool:

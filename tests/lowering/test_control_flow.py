@@ -3,12 +3,18 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from support.bodies import keep_loops
 from support.harness import lowered, noise
 from support.net import Net
 from support.targets import FLAT, NPU, target
 
 import convlower
 from convlower.report import wording
+
+
+@pytest.fixture(autouse=True)
+def rolled(monkeypatch):
+    keep_loops(monkeypatch)
 
 
 def info(name, shape, kind=TensorProto.FLOAT):

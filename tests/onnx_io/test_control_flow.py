@@ -12,7 +12,7 @@ from support.targets import NPU, target
 import convlower
 from convlower import ModelError, VerificationError
 from convlower.onnx_io import limits, reader
-from convlower.onnx_io.control_flow import resolved, resolver, unrolling
+from convlower.onnx_io.control_flow import read_unresolved, resolved, resolver, unrolling
 from convlower.onnx_io.stored import load_model
 from convlower.report import wording
 
@@ -160,6 +160,8 @@ def test_a_list_that_a_loop_fills_becomes_its_tensors():
     parts = net.Loop(np.int64([3]), YES, net.SequenceEmpty(), body=graph)
     model = ranked(net.model(*(net.SequenceAt(parts, np.int64(at)) for at in (0, -1)), infer=False), 3, 3)
     assert ops(straightened(model))["Slice"] == 2
+    assert [value.shape for value in read_unresolved(load_model(model)).outputs] == [(1, 1, 4), (1, 5, 4)]
+    assert {each.op for each in convlower.check(model, STRAIGHT)} == {"Loop", "SequenceAt", "SequenceInsert"}
     lowered(model, STRAIGHT)
 
 
@@ -262,6 +264,15 @@ def test_a_custom_operator_in_a_branch_that_is_not_taken_does_not_count():
     result = convlower.compile(model, NPU, input_values={"flag": True})
     assert [entry.domain for entry in result.model.opset_import] == [""]
     assert convlower.verify(model, result.model).passed
+
+
+@pytest.mark.parametrize("values", [{}, {"flag": False}])
+def test_sizes_that_a_branch_declares_are_not_believed(values):
+    model = on_flag(lambda b: b.Neg("x"))
+    for each in model.graph.node[0].attribute:
+        each.g.output[0].type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, [1, 2, 9, 9]))
+    (output,) = convlower.compile(model, NPU, input_values=values).model.graph.output
+    assert tuple(dim.dim_value for dim in output.type.tensor_type.shape.dim) == SHAPE
 
 
 def test_branches_may_reuse_names():

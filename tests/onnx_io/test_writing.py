@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
+from support.bodies import keep_loops
 from support.harness import lowered, noise, run
 from support.net import Net
 from support.targets import FLAT, NPU, target
@@ -66,7 +67,8 @@ def loop(step):
     return {info.name: read_type(info.type)[1] for info in written.attribute[0].g.value_info}["abs1_out"]
 
 
-def test_a_body_declares_only_shapes_that_hold_in_every_iteration():
+def test_a_body_declares_only_shapes_that_hold_in_every_iteration(monkeypatch):
+    keep_loops(monkeypatch)
     assert loop(lambda net, x: net.Neg(x)) == (2,)
     assert loop(lambda net, x: net.Concat(x, x, axis=0)) is None
 

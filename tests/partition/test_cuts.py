@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from partition.chains import NO_ERF, cuts, operators, run_parts, sides, split
+from support.bodies import keep_loops
 from support.harness import assert_close, noise, run
 from support.net import Net
 from support.targets import target
@@ -204,7 +205,8 @@ def test_lossy_pruning_and_an_old_opset_reach_every_part():
     assert [layer.sparsity for layer in result.report.layers if layer.op == "Conv"] == [0.5, 0.5]
 
 
-def test_a_body_on_the_host_reads_tensors_of_the_npu():
+def test_a_body_on_the_host_reads_tensors_of_the_npu(monkeypatch):
+    keep_loops(monkeypatch)
     net = Net()
     x = net.conv(net.input(1, 2, 3, 4, 4), 2, 2, 1, 1, 1, name="first")
     info = helper.make_tensor_value_info
@@ -397,7 +399,8 @@ def test_rounding_to_float16_at_a_cut_is_no_fault():
 
 def test_a_sequence_never_crosses_a_cut():
     net, x = start()
-    longer = net.SequenceInsert(net.SplitToSequence(x, axis=1), net.Slice(x, [0], [1], [1]))
+    where = net.Cast(net.Sign(net.ReduceMax(x, keepdims=0)), to=7)
+    longer = net.SequenceInsert(net.SplitToSequence(x, axis=1), net.Slice(x, [0], [1], [1]), where)
     model = net.model(layer(net, net.ConcatFromSequence(longer, axis=1), channels=9))
     assert cuts(split(model, target(ops={"SequenceInsert": "host"}))) == ["first_out"]
 

@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import helper
 
+from convlower.onnx_io.control_flow import unrolling
 from support.net import Net
 
 
@@ -37,6 +38,11 @@ def branches(net, then, otherwise):
         "then_branch": bodies["t"].graph(then(bodies["t"])),
         "else_branch": bodies["e"].graph(otherwise(bodies["e"])),
     }
+
+
+def keep_loops(monkeypatch):
+    """For tests of the loops that stay."""
+    monkeypatch.setattr(unrolling, "MAX_UNROLLED_NODES", 0)
 
 
 def by_rate(samples="samples", dtype=np.float32):

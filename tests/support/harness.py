@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 import convlower
 from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
+from convlower.onnx_io.stored import nested_graphs
 
 HOST_ONLY = {"Einsum", "Gather", "GatherElements", "GatherND", "Gemm", "If", "Loop", "MatMul", "Scan", "ScatterND"}
 
@@ -64,7 +65,8 @@ def lowered(model, target, feed=None, want=None, tolerance=1e-5, twice=True, **o
     assert model.SerializeToString() == source
     onnx.checker.check_model(result.model, full_check=True)
     assert convlower.check(result.model, target) == []
-    assert not HOST_ONLY & (ops(result.model).keys() - ops(model).keys())
+    own = {node.op_type for graph in nested_graphs(model.graph) for node in graph.node}
+    assert not HOST_ONLY & (ops(result.model).keys() - own)
     feed = feed or noise(model)
     got = run_lowered(result, feed)
     for name, expected in (want or run(model, feed)).items():

@@ -36,7 +36,7 @@ class Draft:
         self.nodes: list[Node] = []
         self.edited = False
         self._protos: list[NodeProto] = []
-        self._aliases: dict[str, str] = {}  # For a result of a node that is gone, the tensor that it is.
+        self.aliases: dict[str, str] = {}  # For a result of a node that is gone, the tensor that it is.
         self._made: set[str] = set()  # The tensors that the graph did not have.
 
     def keep(self, proto: NodeProto, nodes: Iterable[Node]) -> None:
@@ -91,8 +91,8 @@ class Draft:
                 value = self.value(result)
                 self.scope[name] = twin = replace(value, name=name)
                 self.nodes.append(Node("Identity", [value], [twin]))
-                self._aliases[name] = self._aliases.get(result, result)
-                self._protos.append(helper.make_node("Identity", [self._aliases[name]], [name]))
+                self.aliases[name] = self.aliases.get(result, result)
+                self._protos.append(helper.make_node("Identity", [self.aliases[name]], [name]))
                 if value in self.shared.sequences:
                     self.shared.sequences[twin] = self.shared.sequences[value]
 
@@ -105,7 +105,7 @@ class Draft:
         self.declared.update({name: attempt.declared[name] for name in attempt._made if name in attempt.declared})
         self.nodes += attempt.nodes
         self._protos += attempt._protos
-        self._aliases |= {name: self._aliases.get(each, each) for name, each in attempt._aliases.items()}
+        self.aliases |= {name: self.aliases.get(each, each) for name, each in attempt.aliases.items()}
         self._made |= attempt._made
 
     def write_into(self, graph: GraphProto) -> None:
@@ -114,7 +114,7 @@ class Draft:
         names = self._final_names(outputs)
         needed, kept = set(outputs), []
         for node in reversed(self._protos):
-            is_alias = node.output[0] in self._aliases
+            is_alias = node.output[0] in self.aliases
             rename(node, names)
             if needed.intersection(node.output) and not (is_alias and node.input == node.output):
                 needed.update(needs(node))
@@ -130,10 +130,10 @@ class Draft:
     def _final_names(self, outputs: Sequence[str]) -> Mapping[str, str]:
         """A new tensor takes the name of an alias, so that the graph's own names stay. Outputs have first call."""
         heirs: dict[str, str] = {}
-        for alias in sorted(self._aliases, key=lambda name: (name not in outputs, name in self._made)):
-            if self._aliases[alias] in self._made:
-                heirs.setdefault(self._aliases[alias], alias)
-        return heirs | {alias: heirs.get(each, each) for alias, each in self._aliases.items() if alias not in outputs}
+        for alias in sorted(self.aliases, key=lambda name: (name not in outputs, name in self._made)):
+            if self.aliases[alias] in self._made:
+                heirs.setdefault(self.aliases[alias], alias)
+        return heirs | {alias: heirs.get(each, each) for alias, each in self.aliases.items() if alias not in outputs}
 
     def _add(self, node: NodeProto) -> None:
         self._made.update(filter(None, node.output))

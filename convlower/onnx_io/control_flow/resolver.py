@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx import GraphProto, NodeProto
 
@@ -46,6 +46,7 @@ class Resolution:
     model: StoredModel  # The source itself, if nothing was resolved. It must be read with the same shapes.
     shapes: Shapes
     outcomes: Sequence[Outcome] = ()
+    inner_shapes: Mapping[str, Shape] = field(default_factory=dict)  # Of the results of the nodes that are gone.
 
 
 def resolved(model: StoredModel, input_shapes: InputShapes | None = None) -> Resolution:
@@ -71,7 +72,7 @@ def _resolution(model: StoredModel, shapes_for: Callable[[Reader], Shapes]) -> R
         del each.node.metadata_props[-1]
     if not resolver.edited:
         return Resolution(model, model, shapes, resolver.outcomes)
-    return Resolution(source, edited, shapes, resolver.outcomes)
+    return Resolution(source, edited, shapes, resolver.outcomes, resolver.inner_shapes)
 
 
 class _Resolver(Reader):
@@ -80,6 +81,7 @@ class _Resolver(Reader):
         definitions = Counter(name for graph in nested_graphs(model.skeleton.graph) for name in defined_in(graph))
         self._shared = Shared(self._take, self._context, definitions)
         self.outcomes: list[Outcome] = []
+        self.inner_shapes: dict[str, Shape] = {}
         self.edited = False
 
     def _contents(self, proto: GraphProto, scope: Scope, declarations: Declarations) -> list[Node]:
@@ -89,6 +91,8 @@ class _Resolver(Reader):
         if draft.edited:
             self.edited = True
             draft.write_into(proto)
+            unique = (draft.value(name) for name in draft.aliases if self._shared.definitions[name] == 1)
+            self.inner_shapes |= {value.name: value.shape for value in unique if value.shape is not None}
         return draft.nodes
 
     def _take(self, proto: NodeProto, draft: Draft) -> None:
