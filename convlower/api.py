@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from convlower.compiler.options import Options, Progress
+from convlower.compiler.options import DEFAULT_VENDOR_TIME, Options, Progress
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
 from convlower.compiler.user_passes import PassLike, faults_named, load_passes
@@ -30,6 +31,7 @@ from convlower.verification.reference import compiled_shapes
 from convlower.verification.verifier import through_resolution
 
 if TYPE_CHECKING:
+    from convlower.compiler.contest.referee import Referee
     from convlower.partition.chain import Chain
     from convlower.simulator import Simulation
 
@@ -55,12 +57,18 @@ def compile(
     max_host_ops: int | None = None,
     split: StrPath | bool = False,
     cut_at: str | Iterable[str] = (),
+    vendor: bool = False,
+    vendor_python: StrPath | None = None,
+    vendor_time: float = DEFAULT_VENDOR_TIME,
+    build: StrPath | bool = False,
     passes: Iterable[PassLike] = (),
     progress: Progress | None = None,
 ) -> Result:
     """Lower `model` for `target`, and verify the result. The caller's ModelProto is not changed.
 
     With `split`, the result is a chain of NPU and host parts. If `split` is a folder, the chain is saved there.
+    With `vendor`, the target's own compiler chooses between the source and several lowerings. `vendor_python` and
+    `build` imply it. `build` keeps what the device loads; if it is a file, that is saved there.
 
     Raises NotLegalError, VerificationError (both carry a `report`) or InputError.
     """
@@ -82,27 +90,39 @@ def compile(
         cut_at=(cut_at,) if isinstance(cut_at, str) else tuple(cut_at),
         passes=load_passes(passes),
         progress=progress or (lambda doing, done, total: None),
+        vendor_time=vendor_time,
+        build=bool(build),
     )
     profile, source = load_target(target), with_values(load_model(model), input_values, input_shapes)
     options = replace(options, inputs=without_fixed(inputs, recorded_values(source)))
-    with faults_named(options.passes):
+    if options.cut_at and not split:
+        raise InputError("--cut-at needs --split, which names the folder for the parts")
+    data = [Path(inputs).resolve()] if isinstance(inputs, str | PathLike) else []  # Saving spares it too.
+    source = replace(source, files=(*source.files, *data))
+    with faults_named(options.passes), ExitStack() as stack:
+        referee = None
+        if vendor or vendor_python is not None or build:
+            from convlower.compiler.contest.referee import Referee
+
+            referee = stack.enter_context(Referee.of(profile, vendor_python, options))
         if split:
-            data = [Path(inputs).resolve()] if isinstance(inputs, str | PathLike) else []  # Saving spares it too.
-            return _split(
-                replace(source, files=(*source.files, *data)), profile, options, None if split is True else Path(split)
-            )
-        if options.cut_at:
-            raise InputError("--cut-at needs --split, which names the folder for the parts")
-        return Compilation(source, profile, options).run()
+            result = _split(source, profile, options, referee, None if split is True else Path(split))
+        else:
+            result = referee.compile(source, profile) if referee else Compilation(source, profile, options).run()
+    if build and build is not True:
+        result.save_build(build)
+    return result
 
 
-def _split(model: StoredModel, target: Target, options: Options, folder: Path | None) -> Result:
+def _split(
+    model: StoredModel, target: Target, options: Options, referee: Referee | None, folder: Path | None
+) -> Result:
     from convlower.compiler.splitting import Splitting
     from convlower.partition.folder import require_usable
 
     if folder:
         require_usable(folder)
-    result = Splitting(model, target, options).run()
+    result = Splitting(model, target, options, referee).run()
     if folder:
         result.save(folder)
     return result

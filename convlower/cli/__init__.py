@@ -7,12 +7,13 @@ from convlower.cli.compiling import compile_command
 from convlower.cli.inspecting import check, simulate, verify
 from convlower.cli.program import Program
 from convlower.cli.utilities import schema, targets, unpack
+from convlower.cli.vendors import vendors
 
 
 @click.group(
     "convlower",
     cls=Program,
-    commands=[compile_command, check, verify, simulate, targets, unpack, schema],
+    commands=[compile_command, check, verify, simulate, targets, vendors, unpack, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="convlower %(version)s")

@@ -11,7 +11,7 @@ import convlower
 from convlower.cli import parameters, terminal
 from convlower.cli.outputs import refuse_harmful, refuse_harmful_to_chain
 from convlower.cli.parameters import FILE
-from convlower.errors import ConvlowerError
+from convlower.errors import ConvlowerError, InputError
 from convlower.support.files import replacing, staged
 from convlower.support.memory import release_freed_memory
 
@@ -27,6 +27,10 @@ _BUDGET = click.IntRange(min=1)
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Default: MODEL's stem + .<target>.onnx, beside it.")
 @click.option("--split", type=FILE, metavar="DIR", help="Write NPU and host parts, with a manifest, to this folder.")
 @click.option("--cut-at", multiple=True, metavar="NAME", help="With --split: cut at this tensor, or behind this node.")
+@click.option("--vendor", is_flag=True, help="Let the target's own compiler choose among the source and its lowerings.")
+@click.option("--vendor-python", metavar="PATH", help="A Python that has that compiler. Implies --vendor.")
+@click.option("--vendor-time", type=float, metavar="SECONDS", help="The time budget of --vendor. Default: 600.")
+@click.option("--build", type=FILE, metavar="FILE", help="Write what the device loads. Implies --vendor.")
 @click.option("--report", "json_path", type=FILE, metavar="R.json", help="Write the report as JSON.")
 @click.option("--html", "html_path", type=FILE, metavar="R.html", help="Write the report as one offline page.")
 @click.option("--pack", type=FILE, metavar="W.clw", help="Write the Conv weights in the profile's format.")
@@ -69,6 +73,7 @@ def compile_command(
     target: str,
     output: Path | None,
     split: Path | None,
+    build: Path | None,
     json_path: Path | None,
     html_path: Path | None,
     pack: Path | None,
@@ -97,27 +102,30 @@ def compile_command(
                 terminal.warning(caveat)
         return _report_files(report, model.name, json_path, html_path)
 
+    def refuse_harm(others: dict[str, Path | None]) -> None:
+        if split:
+            refuse_harmful_to_chain(split, output, others)
+        refuse_harmful({"--output": None if split else destination} | others, read)
+
+    if options["vendor_time"] is not None and not (options["vendor"] or options["vendor_python"] or build):
+        raise InputError("--vendor-time needs --vendor")
     profile = convlower.load_target(target)
     try:
         with terminal.progress("reading", quiet) as progress:
             source = load_model(model)
-            others = {"--report": json_path, "--html": html_path, "--pack": pack}
-            if split:
-                refuse_harmful_to_chain(split, output, others)
+            others = {"--report": json_path, "--html": html_path, "--pack": pack, "--build": build}
             destination = split or output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
-            refuse_harmful(
-                {"--output": None if split else destination} | others,
-                [
-                    *(("the source model's data", path) for path in source.files),
-                    ("the source model", model),
-                    *(("the profile", path) for path in profile_files(target)),
-                    ("the file of --inputs", options["inputs"]),
-                    *(("the file of --pass", path) for path in options["passes"]),
-                ],
-            )
+            read = [
+                *(("the source model's data", path) for path in source.files),
+                ("the source model", model),
+                *(("the profile", path) for path in profile_files(target)),
+                ("the file of --inputs", options["inputs"]),
+                *(("the file of --pass", path) for path in options["passes"]),
+            ]
+            refuse_harm(others)
             given = {name: value for name, value in options.items() if value is not None}
             given |= {"optimize": not no_optimize, "verify": not no_verify, "split": split is not None}
-            result = convlower.compile(source, profile, progress=progress, **given)
+            result = convlower.compile(source, profile, progress=progress, build=build is not None, **given)
     except ConvlowerError as error:
         for path, content in tell(error.report).items() if error.report else ():
             with replacing(path) as file:
@@ -125,7 +133,10 @@ def compile_command(
         raise
     del source
     release_freed_memory()  # To save, protobuf needs three times the model's size.
-    files = ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
+    builds = result.build_files(build) if build else {}
+    if len(builds) > 1:  # Their names are known only now.
+        refuse_harm(others | {f"--build, part {number},": path for number, path in enumerate(builds, 1)})
+    files = builds | ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
     with staged(files):
         written = result.save(destination, external_data=external_data)
     if not quiet:

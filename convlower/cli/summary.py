@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from convlower.cli.terminal import Line, Toned, table
 from convlower.device.legality import Violation
 from convlower.device.placement import Placement
-from convlower.report import LayerReport, Report, wording
-from convlower.report.wording import Remark, amount, counted
+from convlower.report import Report, wording
+from convlower.report.phrases import Remark, amount, counted, share, size
+from convlower.report.vendor_wording import trial_cells
 from convlower.verification import Verification
 
 if TYPE_CHECKING:
@@ -24,10 +25,13 @@ _TOPIC_WIDTH = 12
 def of_compile(report: Report, model: str, verbose: bool) -> Iterator[Line]:
     yield _headline(model, *wording.verdict(report))
     if verbose and report.layers:
-        yield from [[], *_layers(report.layers, timed=report.before.cycles is not None)]
+        yield from [[], *_layers(report)]
+    if verbose and report.vendor:
+        trials = list(map(trial_cells, report.vendor.trials))
+        yield from [[], *table([_headings(*trials[0]), *(list(each.values()) for each in trials)], right=(1,))]
     if report.after:
         rows: list[Line] = [_headings("", "before", "after", "")]
-        for each in wording.comparisons(report.before, report.after):
+        for each in wording.comparisons(report):
             rows.append([each.measure, each.before, Toned(each.after, "strong"), Toned(each.change, each.tone)])
         yield from [[], *table(rows, right=(1, 2))]
     # Without --allow-violations they are the error, and that names the first few.
@@ -100,10 +104,10 @@ def _counts(counts: Counts) -> dict[str, str]:
         "multiplications": amount(counts.multiplications),
         "compute cycles": amount(counts.compute_cycles),
         "all cycles": amount(counts.cycles),
-        "utilisation": wording.share(counts.utilisation),
+        "utilisation": share(counts.utilisation),
         "rounds": amount(counts.rounds),
-        "bytes moved": wording.size(counts.bytes_moved),
-        "with im2col": wording.size(counts.im2col_bytes),
+        "bytes moved": size(counts.bytes_moved),
+        "with im2col": size(counts.im2col_bytes),
     }
 
 
@@ -151,11 +155,11 @@ def _off_npu(placement: Placement, verbose: bool) -> Iterator[Line]:
             yield [f"    {', '.join(shown)}", Toned(more, "faint")]
 
 
-def _layers(layers: Sequence[LayerReport], timed: bool) -> Iterator[Line]:
-    cost = "cycles" if timed else "multiplications"
+def _layers(report: Report) -> Iterator[Line]:
+    cost = "multiplications" if report.before.cycles is None else "cycles"
     rows: list[Line] = [_headings("layer", "op", "nodes", cost, "after", "error", "choice", "runner-up")]
-    for layer in layers:
-        before, after = (amount(getattr(figures, cost)) for figures in (layer.before, layer.after))
+    for layer in report.layers:
+        before, after = amount(wording.cost_before(report, layer.before, cost)), amount(getattr(layer.after, cost))
         wrong = layer.difference is not None and not layer.difference.passed
         error = Toned(wording.layer_error(layer), "bad" if wrong else "caution" if layer.calibrated else "plain")
         runner_up = Toned(wording.alternative(layer.runner_up), "faint")

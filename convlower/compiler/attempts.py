@@ -60,16 +60,20 @@ def _name_unlocking_operators(
 
 def _within_budget(graph: Graph, device: Device, passes: Sequence[Pass], options: Options, doing: str) -> Attempt:
     """The cheapest graph; or, if that has too many nodes, the one with the fewest."""
-    annotations = annotate(graph, device)
+    recipe = options.recipe
+    annotations = {  # A node that is to be kept is left alone, as those in a body that the host runs are.
+        node: replace(each, in_host_body=True) if node.name in recipe.keeping else each
+        for node, each in annotate(graph, device).items()
+    }
 
     def attempt(objective: Objective, doing: str) -> Attempt:
         chooser = Chooser(graph, annotations, device, passes, objective, options.io_layout)
-        plan = chooser.choose(progress=lambda done: options.progress(doing, done, len(graph.nodes)))
+        plan = chooser.choose(recipe.avoided_by_node, lambda done: options.progress(doing, done, len(graph.nodes)))
         lowered = emit(plan, device)
         clean_up(lowered, device)
         return Attempt(plan, lowered, device.settings.opset, _refusals(plan, device))
 
-    cheapest = Objective(device.target, options.max_nodes)
+    cheapest = Objective(device.target, options.max_nodes, fewest_nodes=recipe.fewest_nodes)
     try:
         first = attempt(cheapest, doing)
         nodes = sum(1 for _ in first.lowered.graph.walk())

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from convlower.compiler.attempts import Attempt
 from convlower.compiler.blame import Doubt, faults, is_move
+from convlower.compiler.contest.candidates import Candidate
 from convlower.compiler.enforcement import refuse_mendable_by_options
 from convlower.compiler.options import Options
 from convlower.compiler.pipeline import Compilation, nearest_opset
+from convlower.compiler.recipes import DEFAULT, Recipe
 from convlower.device.placement import Placer
 from convlower.graph.ir import Array, Graph, Node, Value, is_static
 from convlower.graph.ops import Trait, has
@@ -36,6 +38,8 @@ class NpuPart:
     faults: dict[int, str]  # The source's nodes that do not belong in it.
     doubt: Doubt | None  # Of those, which are only the surest. None if there are none.
     wishes: dict[str, Layout]  # The shapes at its edges that would spare it a Reshape on the host.
+    style: IoLayout = "same-bytes"
+    asked_layouts: Mapping[str, Layout] = field(default_factory=dict)  # The wishes that it was lowered with.
 
 
 Parts = dict[Stage, NpuPart]
@@ -76,14 +80,31 @@ class PartLowerer:
             self._clean[key] = part
         return part
 
-    def _lower(self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout]) -> NpuPart:
+    def candidate(self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout], recipe: Recipe) -> Candidate:
+        """The part in another form, for the vendor's compiler."""
+        given, compilation, _ = self._compilation(stage, style, layouts, recipe)
+        candidate = Candidate(compilation)
+        if layouts and recipe.lowered:
+            _forget_probes(candidate.model, given, layouts)
+        return candidate
+
+    def part_of(self, stage: Stage, candidate: Candidate) -> NpuPart:
+        calibration = _as_taken(candidate.model, self._samples_of(stage.inputs))
+        return NpuPart(candidate.model, candidate.audited, candidate.compilation.report, calibration, {}, None, {})
+
+    def _compilation(
+        self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout], recipe: Recipe = DEFAULT
+    ) -> tuple[StoredModel, Compilation, Samples | None]:
         stretch, samples = self._source.stretch(stage.inputs, stage.outputs), self._samples_of(stage.inputs)
         given = adapted(stretch, layouts)  # Its reshapes cancel against those of the rewrites.
-        options = replace(self._options, inputs=_as_taken(given, samples), io_layout=style)
-        compilation = Compilation(given, self._target, options)
+        options = replace(self._options, inputs=_as_taken(given, samples), io_layout=style, recipe=recipe)
+        return given, Compilation(given, self._target, options), samples
+
+    def _lower(self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout]) -> NpuPart:
+        given, compilation, samples = self._compilation(stage, style, layouts)
         model, audited, attempt = compilation.lower_and_audit()
         assert attempt is not None
-        if not options.allow_violations:
+        if not self._options.allow_violations:
             refuse_mendable_by_options(compilation.report, attempt.refusals, compilation.symbolic_inputs)
         if layouts:
             _forget_probes(model, given, layouts)
@@ -93,7 +114,8 @@ class PartLowerer:
         for node, reason, _ in (each for each in reversed(found) if each.doubt is doubt):
             blamed |= dict.fromkeys(self._answering_for(owners.get(node), stage), reason)
         wishes = dict(self._wishes(attempt)) if found and doubt is not Doubt.NONE else {}
-        return NpuPart(model, audited, compilation.report, _as_taken(model, samples), blamed, doubt, wishes)
+        calibration = _as_taken(model, samples)
+        return NpuPart(model, audited, compilation.report, calibration, blamed, doubt, wishes, style, layouts)
 
     def _answering_for(self, position: int | None, stage: Stage) -> Sequence[int]:
         """A node that is copied into a part is there for those that read it."""

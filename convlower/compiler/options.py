@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from convlower.compiler.recipes import DEFAULT, Recipe
 from convlower.device import Conv3dForm
 from convlower.errors import InputError
 from convlower.onnx_io.io_layout import IoLayout
@@ -13,6 +14,8 @@ from convlower.rules import Pass
 from convlower.verification import Inputs
 
 Progress = Callable[[str, int, int], None]  # What is being done, how much of it is done, and of how much (or 0).
+DEFAULT_VENDOR_TIME = 600
+_MOST_VENDOR_TIME = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Options:
     cut_at: tuple[str, ...]
     passes: tuple[Pass, ...]  # The caller's own.
     progress: Progress
+    vendor_time: float = DEFAULT_VENDOR_TIME
+    build: bool = False  # Whether the file that the device loads is wanted.
+    recipe: Recipe = DEFAULT  # The vendor's compiler is shown others too.
 
     def __post_init__(self) -> None:
         for name, allowed in (("io_layout", get_args(IoLayout)), ("conv3d", get_args(Conv3dForm))):
@@ -42,5 +48,7 @@ class Options:
         for name in ("max_nodes", "max_cycles", "max_weight_bytes"):
             if (budget := getattr(self, name)) is not None and budget < 1:
                 raise InputError(f"{name} must be positive, not {budget}")
+        if not 0 < self.vendor_time <= _MOST_VENDOR_TIME:
+            raise InputError(f"--vendor-time must be positive, and at most a week in seconds, not {self.vendor_time}")
         if self.max_host_ops is not None and self.max_host_ops < 0:
             raise InputError(f"max_host_ops must not be negative, not {self.max_host_ops}")

@@ -22,6 +22,7 @@ from convlower.lowering.probes import find_probes
 from convlower.onnx_io.control_flow import Resolution, resolved
 from convlower.onnx_io.input_values import VALUES_KEY, recorded_values
 from convlower.onnx_io.io_layout import Layout, record_layouts, to_source
+from convlower.onnx_io.pinning import with_sizes_of
 from convlower.onnx_io.reading import OLDEST_OPSET, frozen_inputs, read_graph
 from convlower.onnx_io.standard_form import mark_counterparts, standardised
 from convlower.onnx_io.stored import StoredModel
@@ -88,6 +89,7 @@ class Compilation:
                 for each in self._resolution.outcomes
             ],
             coarse_joins=_coarse_joins(self.graph),
+            source_violations=len(self._broken),
         )
 
     def run(self) -> Result:
@@ -99,13 +101,13 @@ class Compilation:
                 refuse_violations(self.report)
             refuse_overspending(self.report, options)
             del attempt  # Its plans hold copies of weights, and verification needs the room.
-            if options.verify:
-                self.verify(lambda: verify(self.source, model, inputs=options.inputs, tolerance=options.tolerance))
+            self.verify_model(model)
         return Result(model, [audited], self._target, self.report, self._original.files)
 
     def lower_and_audit(self) -> tuple[StoredModel, Graph, Attempt | None]:
         """The model whether or not it is legal, the graph that was read back from it, and how it came about."""
-        model, attempt = (self.source, None) if self._compiled_already else self._lower()
+        is_left = self._compiled_already or not self._options.recipe.lowered
+        model, attempt = (with_sizes_of(self.graph, self.source), None) if is_left else self._lower()
         return model, self._audit(model, attempt), attempt
 
     @contextmanager
@@ -138,7 +140,15 @@ class Compilation:
         options = self._options
         passes = all_passes(options.passes)
         opset = nearest_opset(self._template.opset, self._target)
-        settings = Settings(self._template.opset, opset, options.optimize, options.conv3d, has_data=bool(self.feeds))
+        recipe = options.recipe
+        settings = Settings(
+            source_opset=self._template.opset,
+            opset=opset,
+            optimize=options.optimize and recipe.optimize,
+            conv3d=recipe.conv3d or options.conv3d,
+            has_data=bool(self.feeds),
+            cautious=recipe.cautious,
+        )
         device = Device(self._target, settings)
         self._edit(passes, device)
         attempt = lower(self.graph, device, passes, options)
@@ -196,6 +206,11 @@ class Compilation:
             unknown_place=unknown,
         )
         return audited
+
+    def verify_model(self, model: StoredModel) -> None:
+        options = self._options
+        if options.verify:
+            self.verify(lambda: verify(self.source, model, inputs=options.inputs, tolerance=options.tolerance))
 
     def verify(self, comparison: Callable[[], Verification]) -> None:
         options = self._options

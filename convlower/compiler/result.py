@@ -18,7 +18,7 @@ from convlower.onnx_io.stored import StoredModel
 from convlower.packing.weights import conv_weights
 from convlower.profile import Target
 from convlower.report import Report
-from convlower.support.files import StrPath
+from convlower.support.files import StrPath, staged
 
 if TYPE_CHECKING:
     from convlower.partition.chain import Chain
@@ -34,11 +34,13 @@ class Result:
         target: Target,
         report: Report,
         sources: Sequence[Path],
+        builds: Mapping[str, bytes] | None = None,
     ) -> None:
         self._made, self._on_npu = made, on_npu
         self.chain = None if isinstance(made, StoredModel) else made
         self.target, self.report = target, report
         self.source_files = tuple(sources)
+        self.builds = dict(builds or {})  # From `build`: what the device loads, by the NPU part's file or by no name.
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -61,6 +63,24 @@ class Result:
             self._made.save(path, external_data, spare=self.source_files)
             return [Path(path)]
         return self._made.save(path, external_data, spare=self.source_files)
+
+    def build_files(self, path: StrPath) -> dict[Path, bytes]:
+        """Where the `builds` go. Of several, each has its part's name before the suffix: `net.npu_2.rknn`."""
+        if not self.builds:
+            raise InputError("nothing was built for the device; compile with `build`")
+        path, several = Path(path), len(self.builds) > 1
+        return {
+            path.with_stem(f"{path.stem}.{Path(part).stem}") if several else path: built
+            for part, built in self.builds.items()
+        }
+
+    def save_build(self, path: StrPath) -> list[Path]:
+        """Write the `build_files`, whole or not at all. Gives what it wrote."""
+        files = self.build_files(path)
+        if spared := [each for each in files if each.resolve() in self.source_files]:
+            raise InputError(f"{spared[0]} is part of the source model; choose another path for the build")
+        with staged(files):
+            return list(files)
 
     def packed_weights(self) -> bytes:
         """The Conv weights as a .clw file, in the profile's `weights.format`."""

@@ -12,6 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from convlower.compiler.chain_report import chain_report, cuts_of
+from convlower.compiler.contest.parts import PartContests
+from convlower.compiler.contest.referee import Contest, Referee, builds
 from convlower.compiler.enforcement import refuse_overspending, refuse_violations
 from convlower.compiler.npu_parts import PartLowerer, Parts, Samples
 from convlower.compiler.options import Options
@@ -26,7 +28,7 @@ from convlower.partition.adapting import adapted
 from convlower.partition.chain import Chain
 from convlower.partition.manifest import VERSION, Manifest, Part
 from convlower.partition.source import Source
-from convlower.partition.stages import Partition, multiplications, partition
+from convlower.partition.stages import Partition, Stage, multiplications, partition
 from convlower.partition.verifying import verify
 from convlower.profile import Target
 from convlower.verification.feeds import Feed
@@ -34,9 +36,11 @@ from convlower.verification.reference import Reference
 from convlower.verification.samples import noise_samples
 from convlower.verification.stepper import Results, Stepper
 
+_VENDOR_ROUNDS = 5
+
 
 class Splitting:
-    def __init__(self, original: StoredModel, target: Target, options: Options) -> None:
+    def __init__(self, original: StoredModel, target: Target, options: Options, referee: Referee | None) -> None:
         if io_layouts(original):
             raise InputError("this model's inputs or outputs were rearranged by a compile; split the original instead")
         self._original, self._target, self._options = original, target, options
@@ -45,29 +49,53 @@ class Splitting:
         self._reference = Reference(self._whole.source)
         self._work = multiplications(self._source, self._whole.graph)
         self._cuts = requests.named_tensors(self._source, options.cut_at)
+        self._lowerer = PartLowerer(self._source, target, options, self._samples_of)
+        self._referee = referee
+        if referee:
+            referee.require_usable(self._whole)
 
     def run(self) -> Result:
-        whole, options = self._whole, self._options
+        whole, options, referee = self._whole, self._options, self._referee
         with whole.reporting():
-            found, on_npu = self._settle()
+            host = dict(self._behind_coarse_joins())
+            found, on_npu, contests = self._judged(host, referee) if referee else (*self._settle(host), {})
             chain = self._chain(found, on_npu)
             reports = {stage: part.report for stage, part in on_npu.items()}
             whole.report = chain_report(whole, self._source, found, chain, reports, self._target)
+            by_file = {
+                part.file: contests[stage]
+                for stage, part in zip(found.stages, chain.manifest.parts, strict=True)
+                if stage in contests
+            }
+            if referee:
+                whole.report = replace(whole.report, vendor=referee.report(whole, by_file) if by_file else None)
+                referee.refuse_losses(by_file)
             if not options.allow_violations:
                 refuse_violations(whole.report)
             refuse_overspending(whole.report, options)
             if options.verify:
                 whole.verify(lambda: verify(whole.source, chain, inputs=options.inputs, tolerance=options.tolerance))
         graphs = [part.audited for part in on_npu.values()]
-        return Result(chain, graphs, self._target, whole.report, self._original.files)
+        return Result(chain, graphs, self._target, whole.report, self._original.files, builds(by_file))
 
-    def _settle(self) -> tuple[Partition, Parts]:
-        source, host = self._source, dict(self._behind_coarse_joins())
-        lowerer = PartLowerer(source, self._target, self._options, self._samples_of)
+    def _judged(self, host: dict[int, str], referee: Referee) -> tuple[Partition, Parts, dict[Stage, Contest]]:
+        """Each NPU part in the form that the vendor's compiler finds best. What that fails on goes to the host too."""
+        held = PartContests(self._source, self._lowerer, referee)
+        for _ in range(_VENDOR_ROUNDS):
+            found, parts = self._settle(host)
+            contests = held.hold(parts)
+            if not (refused := dict(held.refused(contests))):
+                break
+            host |= refused
+        return found, held.winners(parts, contests), contests
+
+    def _settle(self, host: dict[int, str]) -> tuple[Partition, Parts]:
+        """`host` holds the nodes that must be there, with the reasons. It gains those that are found here."""
+        source = self._source
         while True:
             demands = requests.demands_for(source, self._cuts, self._work, host)
             found = partition(source, self._work, demands, self._target)
-            parts = lowerer.lower([stage for stage in found.stages if stage.side == "npu"])
+            parts = self._lowerer.lower([stage for stage in found.stages if stage.side == "npu"])
             doubts = [part.doubt for part in parts.values() if part.doubt is not None]
             if not doubts:
                 requests.require_made(source, self._cuts, found)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from convlower import __version__
 from convlower.device.placement import Placement
-from convlower.report import wording
-from convlower.report.model import LayerReport, Report
+from convlower.report import phrases, wording
+from convlower.report.model import Report
+from convlower.report.vendor_wording import trial_cells
 from convlower.support.text import printable
 
 _CHART_HEIGHT = 1000
@@ -40,9 +41,9 @@ def render_html(report: Report, title: str) -> str:
     )
     cost = "multiplications" if report.before.cycles is None else "cycles"
     charts = [
-        _chart(report.layers, cost, "Estimated cycles" if cost == "cycles" else "Multiplications", wording.amount),
-        _chart(report.layers, "utilisation", "Utilisation of the array", wording.share, top=1),
-        _chart(report.layers, "weight_bytes", "Weight bytes", wording.size),
+        _chart(report, cost, "Estimated cycles" if cost == "cycles" else "Multiplications", phrases.amount),
+        _chart(report, "utilisation", "Utilisation of the array", phrases.share, top=1),
+        _chart(report, "weight_bytes", "Weight bytes", phrases.size),
     ]
     return environment.get_template("page.html.j2").render(
         report=report,
@@ -53,14 +54,16 @@ def render_html(report: Report, title: str) -> str:
         off_npu=wording.off_npu(Placement(report.host, report.unknown_place)),
         charts=[chart for chart in charts if chart.bars],
         chart_height=_CHART_HEIGHT,
+        trials=list(map(trial_cells, report.vendor.trials)) if report.vendor else [],
         say=wording,
     )
 
 
-def _chart(
-    layers: Sequence[LayerReport], measure: str, title: str, show: Callable[[float], str], top: float | None = None
-) -> Chart:
-    every = [(getattr(layer.before, measure) or 0, getattr(layer.after, measure) or 0) for layer in layers]
+def _chart(report: Report, measure: str, title: str, show: Callable[[float], str], top: float | None = None) -> Chart:
+    every = [
+        (wording.cost_before(report, layer.before, measure) or 0, getattr(layer.after, measure) or 0)
+        for layer in report.layers
+    ]
     pairs = {row: pair for row, pair in enumerate(every) if any(pair)}
     scale = top or max(map(max, pairs.values()), default=1)
 
@@ -69,7 +72,8 @@ def _chart(
         heights = (round(pair[side] / scale * _CHART_HEIGHT) for pair in pairs.values())
         return "".join(f"M{10 * i + 1 + 4 * side} {_CHART_HEIGHT}v-{high}h4v{high}z" for i, high in enumerate(heights))
 
-    bars = [(row, f"{show(before)} → {show(after)}") for row, (before, after) in pairs.items()]
+    had = wording.cost_before(report, report.before, measure) is not None
+    bars = [(row, f"{show(before)} → " * had + show(after)) for row, (before, after) in pairs.items()]
     return Chart(title, show(scale), series(0), series(1), bars)
 
 

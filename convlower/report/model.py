@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from convlower.device.legality import Violation
 from convlower.device.placement import HostOperator
+from convlower.vendors.verdict import Verdict
 from convlower.verification import Difference, Verification
 
 REPORT_VERSION = 1
@@ -126,6 +127,34 @@ class ControlFlow:
 
 
 @dataclass(frozen=True)
+class VendorTrial:
+    """One model that was put before the vendor's compiler."""
+
+    candidate: str
+    part: str  # The file of the NPU part that it stood for. Empty unless the model was split.
+    chosen: bool
+    verdict: Verdict  # Without its layers.
+    objection: str  # The budget that it broke, or how it failed verification.
+
+
+@dataclass(frozen=True)
+class VendorReport:
+    """What the vendor's compiler said. For a chain, the verdicts are sums over the NPU parts."""
+
+    name: str  # The back end.
+    tool: str
+    version: str
+    platform: str
+    source: Verdict
+    result: Verdict
+    source_kept: bool  # No lowering beat the source, so the result is the source.
+    calibration: Literal["inputs", "noise"] | None  # What the tool found 8-bit scales on, if it had to.
+    overruled: Sequence[Violation]  # The profile's objections to the result, which the tool builds all the same.
+    trials: Sequence[VendorTrial]
+    out_of_time: bool
+
+
+@dataclass(frozen=True)
 class Report:
     status: Status
     message: str
@@ -149,6 +178,8 @@ class Report:
     coarse_joins: Sequence[CoarseJoin] = field(default_factory=list)  # Faults of a quantized source.
     input_values: Mapping[str, Any] = field(default_factory=dict)  # The inputs that were made constants.
     control_flow: Sequence[ControlFlow] = field(default_factory=list)
+    source_violations: int = 0  # If there are any, the cycles of `before` are of a model that the profile rules out.
+    vendor: VendorReport | None = None
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

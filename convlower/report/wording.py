@@ -5,10 +5,11 @@ from __future__ import annotations
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from convlower.device.legality import Violation
 from convlower.device.placement import HostOperator, Placement
+from convlower.report import vendor_wording
 from convlower.report.model import (
     Alternative,
     ControlFlow,
@@ -20,45 +21,11 @@ from convlower.report.model import (
     PartReport,
     Report,
 )
+from convlower.report.phrases import Comparison, Remark, Tone, amount, change, counted, shape, share, size
 from convlower.verification import Difference, Verification
 
-Tone = Literal["good", "caution", "bad", "plain"]
 _LAYERS_NAMED = 3
-
-
-class Remark(NamedTuple):
-    topic: str
-    text: str
-    tone: Tone = "plain"
-
-
-class Comparison(NamedTuple):
-    measure: str
-    before: str
-    after: str
-    change: str
-    tone: Tone
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def amount(number: float | None) -> str:
-    """1,234 or 12.3 M."""
-    return _scaled(number, 10_000, 1000, ("", " k", " M", " G", " T", " P"))
-
-
-def size(number: float | None) -> str:
-    return _scaled(number, 1024, 1024, (" B", " KiB", " MiB", " GiB", " TiB"))
-
-
-def share(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.1%}"
-
-
-def shape(sizes: Sequence[int | str]) -> str:
-    return f"[{', '.join(map(str, sizes))}]"
+_OF_A_RUN = ("cycles", "compute_cycles", "utilisation")
 
 
 def verdict(report: Report) -> tuple[str, Tone]:
@@ -66,6 +33,8 @@ def verdict(report: Report) -> tuple[str, Tone]:
         failures = {"not_legal": "not legal", "over_budget": "over budget", "not_verified": "failed verification"}
         return f"{failures[report.status]} for {report.target}", "bad"
     legal = f"lowered for {report.target} but NOT legal" if report.violations else f"legal for {report.target}"
+    if report.vendor:
+        legal = vendor_wording.headline(report.vendor, report.target)
     parts = [legal, "verified" if report.verification else "UNVERIFIED"]
     parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
     parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
@@ -73,7 +42,8 @@ def verdict(report: Report) -> tuple[str, Tone]:
         parts.append(f"in {len(report.parts)} parts")
     if _is_all_host(report):
         parts.append("nothing on the NPU")
-    if not report.violations or report.host or report.unknown_place:
+    is_refused = report.violations or (report.vendor and not report.vendor.result.builds)
+    if not is_refused or report.host or report.unknown_place:
         parts.append(whereabouts(Placement(report.host, report.unknown_place)))
     return ", ".join(parts), "caution" if any(caveats(report)) else "good"
 
@@ -131,29 +101,46 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"not legal for {report.target}: {counted(len(report.violations), 'violation')} left"
 
 
-def comparisons(before: Figures, after: Figures) -> list[Comparison]:
-    """Measures that the profile cannot give are left out."""
-    measures: list[tuple[str, float | None, float | None, Callable[[float], str]]] = [
-        ("nodes", before.nodes, after.nodes, "{:,}".format),
-        ("multiplications", before.multiplications, after.multiplications, amount),
-        ("est. cycles, compute", before.compute_cycles, after.compute_cycles, amount),
-        ("est. cycles, with data movement", before.cycles, after.cycles, amount),
-        ("utilisation", before.utilisation, after.utilisation, share),
-        ("weight bytes", before.weight_bytes, after.weight_bytes, size),
-    ]
-    return [
-        Comparison(name, show(old), show(new), *_change(old, new, name))
-        for name, old, new, show in measures
-        if old is not None and new is not None
-    ]
+def source_has_cost(report: Report) -> bool:
+    """A model that the device cannot run takes no cycles on it, so nothing is gained or lost beside it."""
+    return report.vendor.source.builds if report.vendor else not report.source_violations
+
+
+def cost_before(report: Report, figures: Figures, measure: str) -> float | None:
+    """One of the source's figures, unless it is of a run that cannot take place."""
+    return None if measure in _OF_A_RUN and not source_has_cost(report) else getattr(figures, measure)
+
+
+def comparisons(report: Report) -> list[Comparison]:
+    """Measures that the profile cannot give are left out. So are its estimates, where the vendor has its own."""
+    measures: dict[str, tuple[str, Callable[[float], str]]] = {
+        "nodes": ("nodes", "{:,}".format),
+        "multiplications": ("multiplications", amount),
+        "compute_cycles": ("est. cycles, compute", amount),
+        "cycles": ("est. cycles, with data movement", amount),
+        "utilisation": ("utilisation", share),
+        "weight_bytes": ("weight bytes", size),
+    }
+    rows = list(vendor_wording.comparisons(report.vendor)) if report.vendor else []
+    for measure, (name, show) in measures.items():
+        old, new = cost_before(report, report.before, measure), getattr(report.after, measure)
+        if new is not None and not (report.vendor and measure in _OF_A_RUN):
+            moved = _change(old, new, measure) if old and source_has_cost(report) else change(None, None)
+            rows.append(Comparison(name, "-" if old is None else show(old), show(new), *moved))
+    return rows
 
 
 def remarks(report: Report) -> Iterator[Remark]:
     """All that is neither a figure nor a violation."""
+    if report.vendor:
+        yield from vendor_wording.remarks(report.vendor)
+    elif report.source_violations and report.after:
+        broken = counted(report.source_violations, "violation")
+        yield Remark("source", f"is not legal for {report.target} ({broken}), so it has no cost there to compare with")
     if report.uncounted_layers:
         left_out = counted(report.uncounted_layers, "convolution")
         yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
-    yield from (Remark(change.kind, _io_change(change)) for change in report.io)
+    yield from (Remark(each.kind, _io_change(each)) for each in report.io)
     if frozen := report.frozen_inputs:
         named = ", ".join([*frozen[:_LAYERS_NAMED], *["..."] * (len(frozen) > _LAYERS_NAMED)])
         yield Remark("frozen", f"{counted(len(frozen), 'input')} with a default, used as weights or shapes: {named}")
@@ -277,32 +264,21 @@ def grouped(violations: Sequence[Violation]) -> dict[str, list[Violation]]:
     return headed
 
 
-def _scaled(number: float | None, exact_below: int, step: int, units: Sequence[str]) -> str:
-    if number is None:
-        return "-"
-    if number < exact_below:
-        return f"{number:,.0f}{units[0]}"
-    power = next((power for power in range(1, len(units)) if number < 999.5 * step**power), len(units) - 1)
-    return f"{number / step**power:#.3g}".rstrip(".") + units[power]
-
-
 def _change(old: float, new: float, measure: str) -> tuple[str, Tone]:
-    if not old or not new or (factor := max(old, new) / min(old, new)) < 1.005:
-        return "", "plain"
-    if measure == "utilisation":
+    words, tone = change(old, new)
+    if measure == "utilisation" and words:
         return f"{(new - old) * 100:+.1f} points", "good" if new > old else "plain"
-    times = f"{factor:,.0f}x" if factor >= 100 else f"{factor:#.3g}x"
-    return (f"{times} fewer", "good") if new < old else (f"{times} more", "plain")
+    return words, tone
 
 
 def _io_change(change: IoChange) -> str:
     notes, now = [], list[int | str](change.shape)
     if len(change.declared_shape) == len(change.source_shape):
-        for axis, (declared, size) in enumerate(zip(change.declared_shape, change.source_shape, strict=True)):
-            if size < 0:
+        for axis, (declared, fixed) in enumerate(zip(change.declared_shape, change.source_shape, strict=True)):
+            if fixed < 0:
                 now[axis] = declared
-            elif size != declared and change.kind == "input":  # An output's sizes only follow.
-                notes.append(f"{f'axis {axis}' if declared == '?' else declared} pinned to {size}")
+            elif fixed != declared and change.kind == "input":  # An output's sizes only follow.
+                notes.append(f"{f'axis {axis}' if declared == '?' else declared} pinned to {fixed}")
     if list(change.perm) != sorted(change.perm):
         notes.append(f"transpose by {shape(change.perm)}, then reshape")
     elif list(change.shape) != list(change.source_shape):

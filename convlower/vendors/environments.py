@@ -25,9 +25,13 @@ def environment_of(backend: Backend) -> Path:
     return cache_folder() / "vendors" / backend.name
 
 
+def has_environment(backend: Backend) -> bool:
+    return (environment_of(backend) / _WHOLE).exists()
+
+
 def installed_python(backend: Backend) -> Path | None:
     """That of the environment which `install` made; or else convlower's own, if that has the tool."""
-    if (environment_of(backend) / _WHOLE).exists():
+    if has_environment(backend):
         return environment_of(backend) / "bin" / "python"
     return Path(sys.executable) if any(distributions(name=backend.package)) else None
 
@@ -62,7 +66,7 @@ def install(backend: Backend, python: StrPath) -> Path:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(folder.parent):
-            if not (folder / _WHOLE).exists():
+            if not has_environment(backend):
                 pips = [[str(interpreter), "-E", "-m", "pip", "install", *each] for each in backend.installs]
                 _fill(folder, [[str(python), "-m", "venv", "--clear", str(folder)], *pips])
     except (OSError, subprocess.CalledProcessError) as error:

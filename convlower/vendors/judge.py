@@ -80,13 +80,11 @@ class Judge:
         verdict, built = self._ask(self._key(model, feeds, simulate), model, feeds, simulate, seconds)
         return self._costed(verdict), built
 
-    def cycles_to_move(self, size: int | None) -> float:
-        return (size or 0) / self.backend.bytes_per_cycle
-
     def _costed(self, verdict: Verdict) -> Verdict:
         if verdict.cycles is None:
             return replace(verdict, cost=verdict.milliseconds)
-        return replace(verdict, cost=verdict.cycles + round(self.cycles_to_move(verdict.uncosted_bytes)))
+        moving = round((verdict.uncosted_bytes or 0) / self.backend.bytes_per_cycle)
+        return replace(verdict, cost=verdict.cycles + moving)
 
     def _key(self, model: StoredModel, feeds: Sequence[Feed], simulate: bool) -> str:
         calibrates = self.calibrates(model)
@@ -119,7 +117,9 @@ class Judge:
             elif simulate and not (folder / worker.SIMULATED).exists():
                 verdict = replace(verdict, simulator_error="the tool has no simulator")
             elif simulate:
-                verdict = compared(verdict, model, feeds, folder / worker.SIMULATED)
+                # The tool takes an input that has a default as that constant.
+                simulated = [{name: feed[name] for name in job.inputs} for feed in feeds[: worker.SIMULATED_SAMPLES]]
+                verdict = compared(verdict, model, simulated, folder / worker.SIMULATED)
             # The system kills a process when memory runs out. That says nothing of the model.
             is_chance = status == -signal.SIGKILL or any(words in log for words in _FAULTS_OF_THE_MACHINE)
             self.memory.keep(key, None if is_chance else verdict, log)

@@ -23,9 +23,9 @@ def test_the_summary_gives_the_verdict_the_figures_and_each_change(run):
     result = run("compile m.onnx --target npu --report r.json")
     lines = result.stdout.splitlines()
     assert lines[0] == "m.onnx: legal for npu, verified, wholly on the NPU"
-    assert len(lines) <= 16
+    assert len(lines) <= 17
     assert result.stderr == ""
-    assert re.search(rf"nodes +2 +{report()['after']['nodes']} ", result.stdout)
+    assert re.search(rf"nodes +2 +{report()['after']['nodes']}\n", result.stdout)
     for expected in (
         "multiplications",
         "est. cycles, compute",

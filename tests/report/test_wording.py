@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,8 @@ import pytest
 from cli.cli_samples import noise
 
 from convlower import Layout
-from convlower.report import Figures, IoChange, wording
+from convlower.report import Figures, IoChange, Report, wording
+from convlower.report.html import render_html
 from convlower.verification import Difference, Verification
 
 
@@ -25,8 +27,20 @@ def test_sizes(number, shown):
 def test_a_change_is_told_in_the_right_direction():
     before = Figures(10, 600, 100, 0, 0, 0.25, 1000, 0)
     after = replace(before, nodes=30, compute_cycles=40, cycles=5, utilisation=0.75, weight_bytes=1001)
-    changes = [each.change for each in wording.comparisons(before, after)]
+    changes = [each.change for each in wording.comparisons(Report("done", "", "npu", "dense", 17, 17, before, after))]
     assert changes == ["3.00x more", "", "2.50x fewer", "", "+50.0 points", ""]
+
+
+def test_a_source_that_cannot_run_has_no_cost_to_gain_or_lose_against(reports):
+    report = reports["done"]
+    rows = wording.comparisons(report)
+    assert [each.before != "-" for each in rows] == [True, True, False, False, False, True]
+    assert {each.change for each in rows} == {""}
+    assert "has no cost there" in (page := render_html(report, "m"))
+    as_if_legal = render_html(replace(report, source_violations=0), "m")
+    for imagined in (wording.amount(report.before.cycles), wording.amount(report.layers[0].before.cycles), "x more"):
+        assert re.search(rf"{imagined}[ <]", as_if_legal)
+        assert not re.search(rf"(was |>){imagined}[ <]|x more", page)
 
 
 @pytest.mark.parametrize("perm", [(0, 1, 2, 3, 4), (0, 2, 1, 3, 4), (0, 2, 3, 1, 4)])

@@ -28,6 +28,7 @@ from typing import Any
 MODEL, SAMPLES, LOG, FINDINGS, OUTPUT, SIMULATED = (
     "model.onnx", "samples.npz", "log", "findings.jsonl", "built", "simulated.npz"
 )  # fmt: skip
+SIMULATED_SAMPLES = 4  # Calibration takes them all, but simulators are slow.
 _POLL_SECONDS = 0.005
 
 
@@ -76,6 +77,7 @@ def _carry_out(driver: dict[str, Any], folder: str, job: Job) -> None:
     if job.simulate and "simulate" in driver:
         import numpy as np
 
+        job.sample_count = min(job.sample_count, SIMULATED_SAMPLES)
         results = enumerate(driver["simulate"](job, built))
         np.savez(SIMULATED, **{f"{sample}_{index}": y for sample, ys in results for index, y in enumerate(ys)})
 

@@ -1,0 +1,95 @@
+"""Choosing among the candidates that were built: the best one that keeps the budgets and computes what it should."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from convlower.compiler.contest.candidates import Candidate, Trial
+from convlower.compiler.contest.clock import Clock
+from convlower.compiler.contest.reports import as_judged
+from convlower.compiler.contest.search import Search
+from convlower.compiler.enforcement import refuse_overspending
+from convlower.compiler.options import Options
+from convlower.compiler.recipes import DEFAULT, SOURCE
+from convlower.errors import BudgetError, ConvlowerError, VerificationError
+from convlower.vendors import Judge, Verdict
+from convlower.vendors.ranking import improves, rank
+
+# Deviations that rounding alone gives in most networks. A network that magnifies it does so in every candidate.
+_FLOAT_DEVIATION, _QUANTIZED_DEVIATION = 0.05, 0.25
+_AS_ACCURATE = 2  # Times the least deviation of any candidate.
+
+
+@dataclass(frozen=True)
+class Finalist:
+    trial: Trial
+    candidate: Candidate
+    verdict: Verdict  # With the simulator's comparison.
+    built: bytes
+
+
+class Finals:
+    """`verify` raises VerificationError for a candidate that differs from the source."""
+
+    def __init__(
+        self, search: Search, judge: Judge, clock: Clock, options: Options, verify: Callable[[Candidate], None]
+    ) -> None:
+        self._search, self._judge, self._clock, self._options, self._verify = search, judge, clock, options, verify
+        self.verdicts: dict[Trial, Verdict] = {}  # Of those that were simulated.
+        self.objections: dict[Trial, ConvlowerError] = {}
+
+    def winner(self) -> Finalist | None:
+        doubted: list[Finalist] = []
+        for trial in self._contenders():
+            if finalist := self._examined(trial):
+                if not self._deviates(finalist):
+                    # That the simulator cannot run one candidate does not show it to be better than the others.
+                    if finalist.verdict.deviation is not None or not doubted:
+                        return finalist
+                else:
+                    doubted.append(finalist)
+        least = min((each.verdict.deviation or 0 for each in doubted), default=0)
+        return next((each for each in doubted if (each.verdict.deviation or 0) <= _AS_ACCURATE * least), None)
+
+    def _contenders(self) -> Iterator[Trial]:
+        """The best first. Those that lose to the source get a turn only if that turns out to be miscompiled."""
+        source = self._search.source
+        built = sorted((each for each in self._search.trials if each.verdict.builds), key=lambda t: rank(t.verdict))
+        better = [each for each in built if improves(each.verdict, source.verdict)]
+        yield from better
+        if source.verdict.builds:
+            yield source
+            if source in self.verdicts:
+                yield from (each for each in built if each is not source and each not in better)
+
+    def _examined(self, trial: Trial) -> Finalist | None:
+        options, clock = self._options, self._clock
+        if self.verdicts and trial.recipe not in (SOURCE, DEFAULT) and clock.elapsed > clock.seconds:
+            clock.ran_out = True
+            return None
+        try:
+            refuse_overspending(as_judged(trial.report, trial, self._judge), options)
+            candidate = self._search.candidate(trial.recipe)
+            self._verify(candidate)
+        except (BudgetError, VerificationError) as error:
+            self.objections[trial] = error
+            return None
+        verdict, built = trial.verdict, b""
+        options.progress("simulating" if options.verify else "building", 0, 0)
+        if options.build:
+            verdict, built = self._judge.build(
+                candidate.model, candidate.feeds, simulate=options.verify, seconds=clock.longest
+            )
+        elif options.verify:
+            verdict = self._judge.verdict(candidate.model, candidate.feeds, simulate=True, seconds=clock.longest)
+        self.verdicts[trial] = verdict
+        candidate.compilation.report = as_judged(
+            candidate.compilation.report, replace(trial, verdict=verdict), self._judge
+        )
+        return Finalist(trial, candidate, verdict, built) if verdict.builds else None
+
+    def _deviates(self, finalist: Finalist) -> bool:
+        nodes = finalist.candidate.model.skeleton.graph.node
+        has_8_bits = self._judge.calibrates(finalist.candidate.model) or any("Quantize" in n.op_type for n in nodes)
+        return (finalist.verdict.deviation or 0) > (_QUANTIZED_DEVIATION if has_8_bits else _FLOAT_DEVIATION)
