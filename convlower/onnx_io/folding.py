@@ -11,6 +11,7 @@ from convlower.graph.ir import UNKNOWN, Array, Node, Value
 from convlower.graph.ops import RANDOM
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io import limits, operands
+from convlower.onnx_io.partial_sizes import PartialSizes
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.schemas import operand_positions, schema
 from convlower.onnx_io.stored import StoredModel
@@ -36,13 +37,15 @@ class Folder:
         self._results: dict[Hashable, list[Array] | None] = {}
         # Small constants that lie behind DequantizeLinear. Their nodes stay, since a layer may want the integers.
         self._dequantized: dict[Value, Array] = {}
+        self.partial_sizes = PartialSizes()
 
     def fold(self, node: Node, proto: NodeProto, opset: int, key: Hashable) -> list[Array] | None:
         """The node's results, if they can be known. Nodes with equal `key` and small operands have equal results."""
         inputs = node.operands
-        if node.op in ("Shape", "Size") and (shape := inputs[0].shape) is not None:
-            sizes = shape[node.attrs.get("start", 0) : node.attrs.get("end")]
-            return None if UNKNOWN in sizes else [np.array(sizes if node.op == "Shape" else np.prod(sizes), np.int64)]
+        if node.op == "Size" and (shape := inputs[0].shape) is not None:
+            return None if UNKNOWN in shape else [np.array(np.prod(shape), np.int64)]
+        if sizes := self.partial_sizes.follow(node, lambda data: self._evaluate_once(node, proto, opset, key, data)):
+            return sizes
         if not inputs or (inputs[0].data is None and inputs[0] not in self._dequantized):
             return None
         data = [each for value in inputs if (each := self._dequantized.get(value, value.data)) is not None]
@@ -51,8 +54,14 @@ class Folder:
         if node.op == "DequantizeLinear" or any(value.data is None for value in inputs):
             self._note_dequantized(node, proto, opset, data)
             return None
+        return self._evaluate_once(node, proto, opset, key, data)
+
+    def _evaluate_once(
+        self, node: Node, proto: NodeProto, opset: int, key: Hashable, data: Sequence[Array]
+    ) -> list[Array] | None:
         if not all(map(is_small, data)):
             return self._evaluate(node, proto, opset, data)
+        key = key, *(array.tobytes() for array in data)
         if key not in self._results:
             self._results[key] = self._evaluate(node, proto, opset, data)
         return self._results[key]

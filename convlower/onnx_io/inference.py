@@ -85,6 +85,8 @@ class Inference:
                 shape = read_type(info.type)[1]
                 value.shape = None if shape is None else (UNKNOWN,) * len(shape)
                 limits.check_shape(value.name, value.shape or ())
+        if (shape := _shape_from_data(node) or self._folder.partial_sizes.result_shape(node)) is not None:
+            _add_sizes(node.outputs[0], shape)
         if node.op == "Loop":
             _keep_invariant_shapes(node)
         elif node.op == "If":
@@ -124,6 +126,25 @@ class Inference:
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
             raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {str(error).strip()}") from error
         return [inferred.get(value.name, onnx.TypeProto()) for value in node.outputs]
+
+
+def _shape_from_data(node: Node) -> Shape | None:
+    """Where a constant operand decides it, and onnx does not look."""
+    if node.op == "MaxUnpool" and (given := node.input(2)) is not None and given.data is not None:
+        return tuple(given.data.ravel().tolist())
+    if node.op == "Compress" and (mask := node.operands[1].data) is not None:
+        shape, axis, count = node.operands[0].shape, node.attrs.get("axis"), int(np.count_nonzero(mask))
+        if axis is None:
+            return (count,) if mask.size <= node.operands[0].size else None
+        if shape and mask.size <= shape[axis]:
+            return tuple(count if each == axis % len(shape) else size for each, size in enumerate(shape))
+    return None
+
+
+def _add_sizes(value: Value, shape: Shape) -> None:
+    known = value.shape if value.shape is not None and len(value.shape) == len(shape) else shape
+    value.shape = tuple(max(own, size, UNKNOWN) for own, size in zip(known, shape, strict=True))
+    limits.check_shape(value.name, value.shape)
 
 
 def _keep_invariant_shapes(loop: Node) -> None:

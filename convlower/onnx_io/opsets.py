@@ -76,9 +76,9 @@ def _keeps_infinities_alike(cast: Node) -> bool:
     return "fnuz" not in str(cast.outputs[0].dtype) or not cast.attrs.get("saturate", 1)
 
 
-def _samples_a_plane_alike(grid_sample: Node) -> bool:
-    """Volumes came with opset 20, which also renamed every mode but this one."""
-    return len(grid_sample.operands[0].shape or ()) == 4 and grid_sample.attrs.get("mode", "nearest") == "nearest"
+def _samples_a_plane(grid_sample: Node) -> bool:
+    """Volumes came with opset 20. It also renamed two modes, which `spell` sees to."""
+    return len(grid_sample.operands[0].shape or ()) == 4
 
 
 def _has_no_empty_axes(node: Node) -> bool:
@@ -124,7 +124,7 @@ _CHANGED: dict[tuple[str, int], Condition] = {
     ("Cast", 24): _keeps_infinities_alike,
     ("CastLike", 24): _keeps_infinities_alike,
     ("DFT", 20): _never,
-    ("GridSample", 20): _samples_a_plane_alike,
+    ("GridSample", 20): _samples_a_plane,
     ("HammingWindow", 29): _never,  # Its coefficients were 25/46 and 21/46.
     ("LinearAttention", 29): _never,
     ("MeanVarianceNormalization", 29): _has_no_empty_axes,
@@ -176,7 +176,7 @@ def _move(op: str, source_opset: int, opset: int) -> _Move | None:
         attributes=frozenset(wanted.attributes) | operand_names(op, opset),
         source_defaults=old,
         must_be_given=tuple(must_be_given),
-        unknown_strings=_unknown_strings(wanted),
+        unknown_strings={} if op == "GridSample" else _unknown_strings(wanted),
     )
 
 

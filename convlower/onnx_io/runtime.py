@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from onnx import GraphProto, TensorProto, helper
 
 from convlower.graph.ir import Array, Names
 from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
@@ -35,6 +36,7 @@ class Session:
             skeleton.graph.output.add(name=name)
         if model.opset in AFFECTED_OPSETS:
             respell_average_pools(skeleton.graph)
+        _widen_pad_axes(skeleton.graph)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # The file's order, so memory can be foreseen.
@@ -72,6 +74,16 @@ class Session:
             except Exception as error:
                 raise RunError(_plain(error, self._opset)) from error
         return dict(zip(self._wanted, results, strict=True))
+
+
+def _widen_pad_axes(main: GraphProto) -> None:
+    """Pad may have int32 axes, but onnxruntime's shape inference stops at a constant of that type."""
+    for graph in reversed(list(nested_graphs(main))):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if node.op_type == "Pad" and not node.domain and any(node.input[3:]):
+                cast = helper.make_node("Cast", node.input[3:], [f"{node.output[0]}#axes"], to=TensorProto.INT64)
+                node.input[3] = cast.output[0]
+                graph.node.insert(index, cast)
 
 
 def _plain(error: Exception, opset: int) -> str:

@@ -22,6 +22,7 @@ __all__ = ["normalise", "obstacle", "spell"]
 
 _FIRST_OPTIONAL_SCALES = 13  # Of Resize.
 _FIRST_COUNTED_SPLIT = 18
+_FIRST_GRID_OF_ANY_RANK = 20  # From which "bilinear" and "bicubic" are "linear" and "cubic".
 
 
 def normalise(node: Node, opset: int) -> None:
@@ -116,6 +117,8 @@ def spell(node: Node, opset: int) -> tuple[list[Value | None], dict[str, Any]]:
         return inputs, attrs
     if node.op == "Resize" and opset < _FIRST_OPTIONAL_SCALES:
         attrs = {"roi": (), "scales": ()} | attrs
+    if node.op == "GridSample" and attrs.get("mode", "nearest") != "nearest":
+        attrs["mode"] = "bi" * (opset < _FIRST_GRID_OF_ANY_RANK) + attrs["mode"].removeprefix("bi")
     if node.op == "Split" and opset >= _FIRST_COUNTED_SPLIT and len(inputs) == 1 and "split" not in attrs:
         attrs["num_outputs"] = len(node.outputs)
     for operand in ATTRIBUTE_OPERANDS.get(node.op, ()):

@@ -31,8 +31,13 @@ def compare_branches(
     """The differences, and the branches that could not be compared. Each takes the first trial that suits it."""
     source, lowered = trials[0].source.model, trials[0].lowered.model
     theirs, ours = (list(ifs_in(model.skeleton.graph)) for model in (source, lowered))
-    differences, missed = [], []
-    for own, twin in zip(ours, _twins(ours, theirs, by_place), strict=True):
+    twins, needed = _twins(ours, theirs, by_place), _needed(theirs, source)
+    # An If that is gone has had one branch chosen for it, or both computed, and samples may only ever reach one.
+    differences, missed = (
+        [],
+        [f"{branch} of {each.name}" for each in needed if each not in twins for branch in BRANCHES],
+    )
+    for own, twin in zip(ours, twins, strict=True):
         for branch in BRANCHES:
             label = f"{branch} of {(twin or own).name}"
             if twin is None:
@@ -46,11 +51,18 @@ def compare_branches(
                 findings = compare_models(trial, calibrated_scales)
                 judged = [each for each in (*findings.layers, *findings.outputs) if each.layer == label]
                 differences += [wrong] if (wrong := findings.first_wrong) else judged
-    return differences, missed
+    return differences, list(dict.fromkeys(missed))
+
+
+def _needed(ifs: Sequence[PlacedIf], model: StoredModel) -> list[PlacedIf]:
+    """Those that an output depends on."""
+    cutter, graph = Cutter(model), model.skeleton.graph
+    made = {name for at in cutter.between((), (info.name for info in graph.output)) for name in cutter.nodes[at].output}
+    return [each for each in ifs if made.intersection(filter(None, graph.node[each.path_to("")[0][0]].output))]
 
 
 def _twins(ours: Sequence[PlacedIf], theirs: Sequence[PlacedIf], by_place: bool) -> list[PlacedIf | None]:
-    """For each lowered If, the source's: by its name, or else by its place. One with a known condition is gone."""
+    """For each lowered If, the source's: by its name, or else by its place."""
     uses = Counter(each.name for each in theirs)
     by_name = {each.name: each for each in theirs if uses[each.name] == 1}
     in_place: Sequence[PlacedIf | None] = theirs if by_place and len(theirs) == len(ours) else [None] * len(ours)

@@ -70,7 +70,8 @@ class Standard:
 
     @classmethod
     def of(cls, source: Graph, tolerance: float | None = None) -> Standard:
-        half = any(value.dtype == np.float16 for node in source.walk() for value in node.outputs)
+        # Weights that are only stored in float16 round nothing.
+        half = any(value.dtype == np.float16 and value.data is None for node in source.walk() for value in node.outputs)
         if tolerance is None:
             tolerance = FLOAT16_TOLERANCE if half else FLOAT32_TOLERANCE
         rounding = min(FLOAT16_ROUNDING if half else FLOAT32_ROUNDING, tolerance)

@@ -25,6 +25,19 @@ def require_same_names(source: StoredModel, lowered: StoredModel) -> None:
         raise VerificationError(f"the models' inputs or outputs differ: {differing}")
 
 
+def require_same_types(want: Mapping[str, Any], got: Mapping[str, Any]) -> None:
+    """Equal numbers in another type are other bytes in the host's buffer."""
+    for name, theirs in want.items():
+        if (
+            isinstance(ours := got.get(name), np.ndarray)
+            and isinstance(theirs, np.ndarray)
+            and ours.dtype != theirs.dtype
+        ):
+            raise VerificationError(
+                f"the lowered model gives {name!r} as {ours.dtype}, and the source as {theirs.dtype}"
+            )
+
+
 def require_true_declarations(
     source: StoredModel, want: Mapping[str, Any], lowered: StoredModel, got: Mapping[str, Any]
 ) -> None:

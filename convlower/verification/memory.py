@@ -25,6 +25,7 @@ from convlower.layers import windows
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.stored import StoredModel
+from convlower.support.runs import in_runs
 
 MAX_LIVE_BYTES = 8 << 30  # Of one model's activations at one moment.
 _STACK_ELEMENTS = 1 << 24  # A larger stack is convolved in groups of about this size.
@@ -175,7 +176,8 @@ class _Unstacker:
     def _in_groups(
         self, stack: onnx.NodeProto, feeders: dict[str, list[int]], users: Sequence[int]
     ) -> Iterator[onnx.NodeProto]:
-        nodes, groups, end = self._lowered.nodes, self._groups(stack.input), 0
+        nodes, end = self._lowered.nodes, 0
+        groups = in_runs(stack.input, lambda name: prod(self._shapes[name]), _STACK_ELEMENTS)
         for index, group in enumerate(groups):
             start, end = end, end + sum(self._shapes[name][1] for name in group)
             own = f"#{index}"
@@ -196,18 +198,6 @@ class _Unstacker:
                 else:
                     yield _rewired(node, [x, f"{y}{own}weights"], f"{y}{own}term")
                     yield helper.make_node("Add", [f"{y}#{index - 1}", f"{y}{own}term"], [total])
-
-    def _groups(self, parts: Sequence[str]) -> list[list[str]]:
-        groups: list[list[str]] = []
-        elements = 0
-        for name in parts:
-            size = prod(self._shapes[name])
-            if not groups or elements + size > _STACK_ELEMENTS:
-                groups.append([])
-                elements = 0
-            groups[-1].append(name)
-            elements += size
-        return groups
 
 
 def _rewired(node: onnx.NodeProto, inputs: Iterable[str], output: str) -> onnx.NodeProto:

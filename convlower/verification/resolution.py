@@ -48,7 +48,7 @@ def require_faithful(resolution: Resolution, inputs: Inputs | None, tolerance: f
     ifs = [each for each in resolution.outcomes if each.branch]
     for sample in samples:
         if not sample.adventurous or ours.runs_on(sample.feed):
-            _require_none_wrong(compare_models(trial(sample), ()).outputs)
+            _require_none_wrong(filter(None, [compare_models(trial(sample), ()).first_wrong]))
     if any(ifs_in(resolution.model.skeleton.graph)):
         trials = [trial(sample) for sample in (samples[0], *for_guarded_branches(samples))]
         _require_none_wrong(compare_branches(trials, (), by_place=False)[0])

@@ -14,6 +14,7 @@ from convlower.graph.ir import Graph, Node
 from convlower.graph.ops import Trait, has
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.stored import StoredModel
+from convlower.support.runs import in_runs
 from convlower.verification.checks import Check, anchors, quantization_steps
 from convlower.verification.comparison import Comparison, Standard
 from convlower.verification.feeds import Feed
@@ -50,16 +51,11 @@ class Trial:
         for check in self.checks:
             by_node[self.source.makers.get(check.tensor, len(self.source.nodes))].append(check)
         sizes = {value.name: value.size for node in self.graph.nodes for value in node.outputs}
-        batches: list[list[Layer]] = []
-        elements = 0
-        for _, layer in sorted(by_node.items()):
-            size = sum(sizes.get(name, 0) for name in {check.tensor for check in layer})
-            if not batches or elements + size > BATCH_ELEMENTS:
-                batches.append([])
-                elements = 0
-            batches[-1].append(layer)
-            elements += size
-        return batches
+
+        def elements(layer: Layer) -> int:
+            return sum(sizes.get(name, 0) for name in {check.tensor for check in layer})
+
+        return in_runs((layer for _, layer in sorted(by_node.items())), elements, BATCH_ELEMENTS)
 
     def thinned(self) -> Trial:
         """For a free run of a large model: without elementwise results whose errors go on into a compared Conv."""

@@ -31,8 +31,12 @@ def seeded(model: StoredModel) -> StoredModel:
     model = model.fork()
     for graph in nested_graphs(model.skeleton.graph):
         for node in graph.node:
-            if node.op_type in RANDOM and all(each.name != "seed" for each in node.attribute):
+            if node.domain not in ("", "ai.onnx") or any(each.name == "seed" for each in node.attribute):
+                continue
+            if node.op_type in RANDOM:
                 node.attribute.append(helper.make_attribute("seed", 1.0))
+            elif node.op_type == "Dropout" and any(node.input[2:]):  # It may be in training mode.
+                node.attribute.append(helper.make_attribute("seed", 1))
     return model
 
 

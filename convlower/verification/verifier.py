@@ -16,7 +16,7 @@ from convlower.verification.branches import compare_branches
 from convlower.verification.checks import layer_checks, output_checks, rearrange
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, Standard
 from convlower.verification.feeds import Inputs
-from convlower.verification.interface import require_same_names, require_true_declarations
+from convlower.verification.interface import require_same_names, require_same_types, require_true_declarations
 from convlower.verification.modes import Findings, compare_models, end_to_end
 from convlower.verification.probes import records_between
 from convlower.verification.reference import Reference
@@ -56,7 +56,9 @@ def verify(
     try:
         result = _Pair(load_model(source), load_model(lowered), inputs, tolerance).verdict()
     except VerificationError as error:
-        error.verification = Verification(False, tolerance or FLOAT32_TOLERANCE, message=str(error))
+        error.verification = Verification(
+            False, FLOAT32_TOLERANCE if tolerance is None else tolerance, message=str(error)
+        )
         raise
     if not result.passed:
         failure = VerificationError(result.message)
@@ -153,6 +155,7 @@ class _Pair:
         findings = compare_models(trial, self._calibrated_scales)
         theirs, ours = trial.feed | findings.source_outputs, trial.lowered_feed | findings.lowered_outputs
         require_true_declarations(self.reference.source, theirs, self._lowered, ours)
+        require_same_types(findings.source_outputs, findings.lowered_outputs)
         return findings
 
 

@@ -336,3 +336,11 @@ def test_verification_catches_a_wrong_count_in_a_branch_that_no_sample_takes(mon
     monkeypatch.setattr(unrolling, "_known", lambda draft, name, what: known(draft, name, what) - (what == "count"))
     with pytest.raises(VerificationError, match="resolved, the model diverges at then_branch"):
         convlower.compile(net.model(net.If(never, **sides), infer=False), NPU)
+
+
+def test_a_branch_that_stays_reads_a_sequence_from_outside():
+    net = Net()
+    x, flag = net.input(4, 2), net.input(name="flag", dtype=bool)
+    parts = net.SplitToSequence(x)
+    sides = branches(net, lambda b: b.SequenceAt(parts, np.int64(1)), lambda b: b.SequenceAt(parts, np.int64(3)))
+    assert "SplitToSequence" not in ops(lowered(ranked(net.model(net.If(flag, **sides), infer=False), 2), NPU).model)

@@ -141,7 +141,7 @@ def unsigned(net, x):
         (lambda net, x: net.HammingWindow(net.input(dtype=np.int64)), 17, 29, "means something else"),
         (lambda net, x: net.DFT(net.Reshape(x, [1, 60, 2])), 17, 20, "means something else"),
         (lambda net, x: net.GridSample(x, np.ones((1, 2, 2, 2))), 20, 16, None),
-        (lambda net, x: net.GridSample(x, np.ones((1, 2, 2, 2)), mode="cubic"), 20, 16, "means something else"),
+        (lambda net, x: net.GridSample(x, np.ones((1, 2, 2, 2)), mode="cubic"), 20, 16, None),
         (pooled(1), 22, 19, "means something else"),
         (pooled(1), 19, 22, None),
         (pooled(0), 22, 19, None),

@@ -70,9 +70,10 @@ def _resolution(model: StoredModel, shapes_for: Callable[[Reader], Shapes]) -> R
     resolver.read_at(shapes := shapes_for(resolver))
     for each in ifs_in(edited.skeleton.graph):
         del each.node.metadata_props[-1]
+    outcomes = list(dict.fromkeys(resolver.outcomes))  # A branch may have been read twice.
     if not resolver.edited:
-        return Resolution(model, model, shapes, resolver.outcomes)
-    return Resolution(source, edited, shapes, resolver.outcomes, resolver.inner_shapes)
+        return Resolution(model, model, shapes, outcomes)
+    return Resolution(source, edited, shapes, outcomes, resolver.inner_shapes)
 
 
 class _Resolver(Reader):
@@ -88,8 +89,8 @@ class _Resolver(Reader):
         draft = Draft(self._shared, scope, dict(declarations()))
         for node in in_order(proto.node):
             self._take(node, draft)
-        if draft.edited:
-            self.edited = True
+        self.edited |= draft.edited
+        if self.edited:  # A body may now read tensors that this draft has added for it.
             draft.write_into(proto)
             unique = (draft.value(name) for name in draft.aliases if self._shared.definitions[name] == 1)
             self.inner_shapes |= {value.name: value.shape for value in unique if value.shape is not None}
