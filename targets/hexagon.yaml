@@ -2,7 +2,7 @@ format: 1
 name: hexagon
 description: Qualcomm Hexagon NPU (HTP v73), through onnxruntime's QNN provider
 evidence: vendor_compiler
-sweep: {agreed: 285, probes: 287}
+sweep: {agreed: 284, probes: 287}
 vendor: {name: qnn, platform: "52"}  # the SA8255, for which the tool estimates cycles
 sdk_version: onnxruntime-qnn 2.7.0
 sources:
@@ -21,11 +21,19 @@ tensor:
   symbolic_inputs: false
   unknown_sizes: host
 
-conv: {kernel: {max: 64}}
-conv1d: {input_w: {max: 65536}}
+# Past the bounds on length and area, the compiler runs out of on-chip memory for some layers.
+conv:
+  - &conv {dilation: [1], input_w: &length {max: 65536}, products: [{of: [kernel_h, kernel_w], max: 2304}]}
+  - {<<: *conv, dilation: any, stride: [1]}
+  - {<<: *conv, dilation: any, group_in_channels: {min: 2}}  # a depthwise Conv cannot both stride and dilate
+conv1d:
+  - {dilation: [1], input_w: *length}
+  - {stride: [1], input_w: *length}
+  - {group_in_channels: {min: 2}, input_w: *length}
+  - {dilation: [1], stride: {min: 2}}
 conv3d:
   - {dilation: [1]}
-  - {stride: [1]}
+  - {stride_h: [1], stride_w: [1]}
 conv_transpose: true
 conv_transpose1d: true
 pool: true
@@ -38,9 +46,40 @@ ops:
   Conv: {legal_if: [{input.rank: {max: 4}}, {"dilations[0]": [1]}]}
   ConvTranspose:
     npu_if: {dilations: [1]}
-    legal_if: [{input.rank: {max: 4}}, {group: [1]}]  # in 3-D, groups are computed wrongly
-  MaxPool: {npu_if: {input.rank: {max: 4}, dilations: [1], output_count: [1]}}
-  AveragePool: {npu_if: {dilations: [1]}}
+    legal_if:  # many others are computed wrongly
+      - {input.rank: {max: 4}, output_padding: [0]}
+      - {input.rank: {max: 4}, group: [1]}
+      - {input.rank: {max: 4}, "input[1].shape[1]": {min: 2}}  # not depthwise
+      - group: [1]
+        pads: [0]
+        "kernel_shape[1]": {same_as: "kernel_shape[2]"}
+        "strides[1]": {same_as: "strides[2]"}
+      - {group: [1], pads: [1], kernel_shape: [3, 4], strides: [2], defaults: &strided {none_of: [strides]}}
+  MaxPool:
+    npu_if: {input.rank: {max: 4}, dilations: [1], output_count: [1]}
+    legal_if:  # it keeps a last window that starts past the input, which onnxruntime drops
+      - {ceil_mode: false}
+      - {pads: [0], strides: {same_as: kernel_shape}}
+      - {pads: [0], strides: {max: 2}, kernel_shape: {min: 2}}
+      - {pads: {max: 1}, strides: {max: 2}, kernel_shape: {min: 3}}
+  AveragePool:
+    npu_if: {dilations: [1]}
+    legal_if:  # many others are computed wrongly
+      - {pads: [0], ceil_mode: false, count_include_pad: false}
+      - {pads: [0], ceil_mode: false, "kernel_shape[0]": {same_as: "kernel_shape[-1]"}}
+      - {pads: [0], ceil_mode: false, strides: {same_as: kernel_shape}, defaults: *strided}
+      - pads: [0]  # `ceil_mode` changes nothing here
+        kernel_shape: [2]
+        strides: [2]
+        "input.shape[2]": &even {multiple_of: 2}
+        "input.shape[3]": *even
+        "input.shape[4]": *even
+      - &centred {kernel_shape: [3], pads: [1], ceil_mode: false, input.rank: [4]}
+      - {<<: *centred, kernel_shape: [5], pads: [2]}
+      - {<<: *centred, kernel_shape: [7], pads: [3]}
+      - {<<: *centred, input.rank: [3, 5], count_include_pad: false}
+      - {<<: *centred, input.rank: [3, 5], count_include_pad: false, kernel_shape: [5], pads: [2]}
+      - {<<: *centred, input.rank: [3], strides: [2], defaults: *strided}
   LpPool: {npu_if: {input.rank: {max: 4}, dilations: [1], ceil_mode: false}}
   GlobalAveragePool: true
   GlobalMaxPool: &to_rank4 {npu_if: {input.rank: {max: 4}}}
@@ -76,23 +115,23 @@ ops:
 
   # Elementwise, of up to four
   And: &result_to_rank4 {npu_if: {output.rank: {max: 4}}}
+  Asin: {npu_if: {input.rank: {max: 4}, input.type: [uint8, uint16]}}
   Atan: *to_rank4
   Ceil: *to_rank4
   Cos: *to_rank4
   Elu: *to_rank4
   Floor: *to_rank4
   HardSigmoid: *to_rank4
-  HardSwish: *to_rank4
+  HardSwish: &only_to_rank4 {legal_if: {input.rank: {max: 4}}}
   Log: *to_rank4
   Max: &extreme {npu_if: {output.rank: {max: 4}, input_count: {min: 2}}}
   Min: *extreme
-  Mish: *to_rank4
   Neg: *to_rank4
   Not: *to_rank4
   Or: *result_to_rank4
   Round: *to_rank4
   Selu: *to_rank4
-  Sign: &only_to_rank4 {legal_if: {input.rank: {max: 4}}}
+  Sign: *only_to_rank4
   Sin: *to_rank4
   Softplus: *to_rank4
   Sqrt: *to_rank4
@@ -109,12 +148,13 @@ ops:
   ReduceMin: true
   ReduceSum: true
   ReduceL2: *to_rank4
-  ReduceLogSumExp: *to_rank4
+  ReduceLogSumExp: {npu_if: {input.rank: {max: 4}, input.type: [float16, float32]}}
   TopK: {npu_if: {input.rank: {max: 4}, "input[1].constant": true}}
   Softmax: true
   LogSoftmax: *to_rank4
   BatchNormalization: {npu_if: {input.rank: {max: 4}, computed_inputs: [1]}}
-  GroupNormalization: *only_to_rank4
+  GroupNormalization:  # a batch of sequences is computed wrongly
+    legal_if: [{input.rank: [4]}, {input.rank: [3], "input.shape[0]": [1]}]
   InstanceNormalization: *to_rank4
   LayerNormalization: &of_last_axis {npu_if: {input.rank: {max: 4}, axes: [-1], output_count: [1]}}
   RMSNormalization: *of_last_axis
@@ -127,6 +167,9 @@ ops:
   Einsum: unknown  # on the NPU only if its equation is a MatMul's, which a profile cannot say
   LSTM: &recurrent {npu_if: {activations: [Sigmoid, Tanh], clip: [0], layout: [0]}}
   GRU: *recurrent
+  Attention: unknown
+  RotaryEmbedding: true
+  STFT: true
 
   # Moving data
   Concat: true
@@ -163,11 +206,29 @@ ops:
         antialias: false
         coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, align_corners, asymmetric]
       - {<<: *resized, mode: [nearest], nearest_mode: [floor], coordinate_transformation_mode: [asymmetric]}
-      - {<<: *resized, mode: [nearest], nearest_mode: [round_prefer_ceil], coordinate_transformation_mode: [align_corners]}
-      - {<<: *resized, mode: [nearest], input.rank: [4], coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, align_corners]}
+      - <<: *resized
+        mode: [nearest]
+        nearest_mode: [round_prefer_ceil]
+        coordinate_transformation_mode: [align_corners]
+      - <<: *resized
+        mode: [nearest]
+        input.rank: [4]
+        coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, align_corners]
+    legal_if:  # the NPU rounds in one way, whatever `nearest_mode` says, and does not interpolate along depth
+      - {mode: [nearest], nearest_mode: [round_prefer_floor], scale: {multiple_of: 1}}
+      - {mode: [nearest], nearest_mode: {none_of: [round_prefer_ceil]}, coordinate_transformation_mode: [asymmetric]}
+      - {mode: [nearest], nearest_mode: [round_prefer_ceil], coordinate_transformation_mode: [half_pixel, align_corners]}
+      - {mode: [nearest], nearest_mode: {none_of: [floor]}, input.rank: [3, 5]}
+      - {mode: [linear, cubic], exclude_outside: false, input.rank: {max: 4}}
+      - {mode: [linear], exclude_outside: false, input.rank: [5], "scale[2]": [1]}
   GridSample: {legal_if: {input.rank: [4]}, npu_if: {mode: [bilinear, linear, nearest]}}
   MaxRoiPool: true
   RoiAlign: {npu_if: {mode: [avg]}}
+  Upsample: true
+
+  # onnxruntime expands these after it has divided the graph, and then cannot save what it compiled
+  CenterCropPad: false
+  Mish: false
 
 # A first estimate from the tool's cycle counts for a few dozen layers: a dense Conv reaches 2,048 products a cycle.
 array: {input_lanes: 64, output_lanes: 32, depthwise: channels, depthwise_lanes: 64}

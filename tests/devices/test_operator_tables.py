@@ -1,4 +1,4 @@
-"""Where the profiles of Kendryte, Arm, TI, NVDLA, AMD and Horizon put operators, and what rewrites make of that."""
+"""Where the profiles other than Rockchip's put operators, and what rewrites make of that."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from support.net import Net
 import convlower
 
 MAP = (1, 16, 32, 32)
+VOLUME = (1, 4, 6, 8, 8)
 
 
 def one(op, *operands, shape=MAP, opset=17, **attrs):
@@ -34,6 +35,7 @@ def where(model, target):
 
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 PADDED = {"kernel_shape": [3, 3], "pads": [1] * 4}
+STRIDED_AND_DILATED = {"strides": [2, 2], "dilations": [2, 2]}
 PLACES = {
     "tidl": [
         ("npu", one("Softmax", axis=3)),
@@ -114,6 +116,35 @@ PLACES = {
         ("npu", one("GlobalAveragePool")),
         ("host", one("GlobalAveragePool", shape=(2, 4, 8, 8))),
     ],
+    "hexagon": [
+        ("npu", one("Conv", (4, 4, 3, 3, 3), shape=VOLUME, dilations=[1, 2, 2])),
+        ("illegal", one("Conv", (4, 4, 3, 3, 3), shape=VOLUME, dilations=[2, 1, 1])),
+        ("illegal", one("Conv", (4, 4, 3, 3, 3), shape=VOLUME, dilations=[1, 2, 2], strides=[1, 2, 2])),
+        ("npu", one("Conv", (16, 16, 3, 3), **STRIDED_AND_DILATED)),
+        ("illegal", one("Conv", (16, 1, 3, 3), group=16, **STRIDED_AND_DILATED)),
+        ("illegal", one("Conv", (1, 1, 64, 64), shape=(1, 1, 128, 128))),
+        ("illegal", one("Conv", (8, 8, 3), shape=(1, 8, 80000))),
+        ("npu", one("Conv", (8, 1, 10), shape=(1, 1, 160000), strides=[5])),
+        ("host", one("ConvTranspose", (16, 4, 3, 3), dilations=[2, 2])),
+        ("illegal", one("ConvTranspose", (16, 1, 3, 3), group=16, strides=[2, 2], output_padding=[1, 1])),
+        ("npu", one("AveragePool", **PADDED, count_include_pad=1)),
+        ("npu", one("AveragePool", kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)),
+        ("illegal", one("AveragePool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)),
+        ("illegal", one("AveragePool", shape=(1, 4, 10), kernel_shape=[3], pads=[1, 1], count_include_pad=1)),
+        ("npu", one("MaxPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)),
+        ("illegal", one("MaxPool", kernel_shape=[1, 1], strides=[3, 3], ceil_mode=1)),
+        ("npu", one("Sigmoid", shape=VOLUME)),
+        ("host", one("Tanh", shape=VOLUME)),
+        ("host", one("Relu", shape=(2, *VOLUME))),
+        ("host", one("InstanceNormalization", (4,), (4,), shape=VOLUME)),
+        ("host", one("LayerNormalization", (32, 32), axis=2)),
+        ("host", one("Gemm", (8, 4), shape=(2, 8), alpha=2.0)),
+        ("host", one("Erf")),
+        ("npu", resize(1.5, 1.5, **FLOOR)),
+        ("npu", resize(2, 2)),
+        ("illegal", resize(0.5, 0.5)),
+        ("host", resize(2, 2, coordinate_transformation_mode="asymmetric")),
+    ],
 }
 
 
@@ -158,6 +189,12 @@ def test_what_the_k230_importer_lacks_is_expanded(model):
         ("ethos-u55", one("ConvTranspose", (16, 16, 3, 3), strides=[3, 3])),
         ("ethos-u55", one("MaxPool", **PADDED, strides=[2, 2])),
         ("tidl", one("Conv", (16, 16, 9, 9), strides=[2, 2])),
+        ("hexagon", one("Conv", (4, 4, 3, 3, 3), shape=VOLUME, dilations=[2, 1, 1])),
+        ("hexagon", one("MaxPool", shape=VOLUME, kernel_shape=[2, 2, 2], strides=[2, 2, 2])),
+        ("hexagon", one("AveragePool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)),
+        ("hexagon", one("InstanceNormalization", (4,), (4,), shape=VOLUME)),
+        ("hexagon", one("Resize", "", [1.0, 1.0, 2.0, 2.0, 2.0], shape=VOLUME, mode="linear")),
+        ("hexagon", one("Mish", opset=18)),
     ],
     ids=lambda each: each if isinstance(each, str) else each.graph.node[0].op_type,
 )
