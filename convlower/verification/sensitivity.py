@@ -101,7 +101,7 @@ def is_undefined(part: StoredModel, feed: Mapping[str, Any]) -> bool:
 
 def _rounded_type(node: Node) -> DType | None:
     """The float type in which the node rounds, if it does."""
-    if node.op in _EXACT or node.bodies or not node.outputs or not node.outputs[0].name or node.input(0) is None:
+    if node.op in _EXACT or node.bodies or not node.outputs or node.input(0) is None:
         return None
     if any(has(node, trait) for trait in (Trait.SELECTS, Trait.FREE, Trait.RANDOM)):
         return None

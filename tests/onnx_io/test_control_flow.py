@@ -344,3 +344,17 @@ def test_a_branch_that_stays_reads_a_sequence_from_outside():
     parts = net.SplitToSequence(x)
     sides = branches(net, lambda b: b.SequenceAt(parts, np.int64(1)), lambda b: b.SequenceAt(parts, np.int64(3)))
     assert "SplitToSequence" not in ops(lowered(ranked(net.model(net.If(flag, **sides), infer=False), 2), NPU).model)
+
+
+@pytest.mark.parametrize("values", [{}, {"mode": 1}])
+def test_a_quantized_branch_stays_in_integers(values):
+    def layer(body, channels):
+        weights = body.DequantizeLinear(body.weights(2, channels, 3, 3).astype(np.int8), np.float32(1 / 16))
+        return body.rounded(body.Conv(x, weights, pads=[2] * 4, dilations=[2, 2]), 1 / 16)
+
+    net = Net()
+    x, mode = net.rounded(net.input(*SHAPE), 1 / 32), net.input(name="mode", dtype=np.int64)
+    y = net.If(net.Equal(mode, np.int64(1)), **branches(net, lambda b: layer(b, 2), lambda b: layer(b, 3)))
+    result = convlower.compile(net.model(y, infer=False), target(conv={"dilation": [1]}), input_values=values)
+    assert "If" not in ops(result.model) and result.report.verification.quantized
+    assert_runs_in_integers(result.model)
