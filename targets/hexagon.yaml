@@ -2,7 +2,7 @@ format: 1
 name: hexagon
 description: Qualcomm Hexagon NPU (HTP v73), through onnxruntime's QNN provider
 evidence: vendor_compiler
-sweep: {agreed: 284, probes: 287}
+sweep: {agreed: 283, probes: 287}
 vendor: {name: qnn, platform: "52"}  # the SA8255, for which the tool estimates cycles
 sdk_version: onnxruntime-qnn 2.7.0
 sources:
@@ -74,12 +74,12 @@ ops:
         "input.shape[2]": &even {multiple_of: 2}
         "input.shape[3]": *even
         "input.shape[4]": *even
-      - &centred {kernel_shape: [3], pads: [1], ceil_mode: false, input.rank: [4]}
-      - {<<: *centred, kernel_shape: [5], pads: [2]}
-      - {<<: *centred, kernel_shape: [7], pads: [3]}
-      - {<<: *centred, input.rank: [3, 5], count_include_pad: false}
-      - {<<: *centred, input.rank: [3, 5], count_include_pad: false, kernel_shape: [5], pads: [2]}
-      - {<<: *centred, input.rank: [3], strides: [2], defaults: *strided}
+      - &three {kernel_shape: [3], pads: [1], ceil_mode: false, input.rank: [4], count_include_pad: true}
+      - &five {<<: *three, kernel_shape: [5], pads: [2]}
+      - {<<: *three, count_include_pad: false, strides: [1]}
+      - {<<: *three, count_include_pad: false, input.rank: [3, 5]}
+      - {<<: *five, count_include_pad: false, input.rank: [3, 5]}
+      - {<<: *three, input.rank: [3], strides: [2], defaults: *strided}
   LpPool: {npu_if: {input.rank: {max: 4}, dilations: [1], ceil_mode: false}}
   GlobalAveragePool: true
   GlobalMaxPool: &to_rank4 {npu_if: {input.rank: {max: 4}}}
