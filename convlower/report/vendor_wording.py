@@ -32,6 +32,10 @@ def remarks(vendor: VendorReport) -> Iterator[Remark]:
     yield Remark("vendor", f"{judged}{f', and the best is {chosen}' if chosen else ''}")
     if vendor.source_kept:
         yield Remark("source", "no lowering beats it, so it is given back")
+    elif source.timed_out and not source.builds:
+        yield Remark(
+            "source", f"got {source.error}, so there is no comparison; --vendor-time gives it longer", "caution"
+        )
     elif source.error:
         yield Remark("source", f"{'is built, but' if source.builds else 'does not build:'} {source.error}")
     elif (source.deviation or 0) > (result.deviation or 0):

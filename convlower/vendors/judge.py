@@ -164,7 +164,7 @@ def _findings(folder: Path) -> Verdict:
 def _failure(status: int | None, log: str, seconds: float) -> str:
     """The first error in the log, since later ones only wrap it."""
     if status is None:
-        return f"no answer in {seconds:,.0f} s"
+        return f"no answer in {round(seconds, 1):,g} s"
     if error := re.search(r"(?:\w*(?:Error|Exception)|\.Fail): (?!Traceback)\S.*", log):
         return textwrap.shorten(error[0].lstrip("."), _ERROR_LENGTH, placeholder=" ...")
     return f"it aborts ({signal.strsignal(-status)})" if status < 0 else f"it exits with status {status}"

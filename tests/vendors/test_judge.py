@@ -58,7 +58,7 @@ def test_each_way_to_fail_is_a_verdict_and_the_next_model_is_still_built(tool, j
     assert {rule: (each.builds, each.error.partition(" (")[0]) for rule, each in errors.items()} == {
         "abort": (False, "it aborts"),
         "refuse": (False, "ValueError: this operator is not supported"),
-        "hang": (False, "no answer in 0 s"),
+        "hang": (False, "no answer in 0.5 s"),
         "silent": (False, "it exits with status 1"),
         "forget": (False, "RuntimeError: the tool wrote no model"),
         "flaw": (True, "overflow"),

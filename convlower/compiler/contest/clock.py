@@ -33,6 +33,7 @@ class Clock:
         return not is_late
 
     def note(self, verdict: Verdict, nodes: int) -> None:
+        self.ran_out |= verdict.timed_out and self.elapsed >= self._deadline
         if verdict.builds:
             self._finished.append((verdict.seconds, max(nodes, 1)))
 

@@ -44,11 +44,8 @@ class Finals:
         for trial in self._contenders():
             if finalist := self._examined(trial):
                 if not self._deviates(finalist):
-                    # That the simulator cannot run one candidate does not show it to be better than the others.
-                    if finalist.verdict.deviation is not None or not doubted:
-                        return finalist
-                else:
-                    doubted.append(finalist)
+                    return finalist
+                doubted.append(finalist)
         least = min((each.verdict.deviation or 0 for each in doubted), default=0)
         return next((each for each in doubted if (each.verdict.deviation or 0) <= _AS_ACCURATE * least), None)
 

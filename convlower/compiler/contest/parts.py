@@ -36,9 +36,9 @@ class PartContests:
     def refused(self, contests: Mapping[Stage, Contest]) -> Iterator[tuple[int, str]]:
         """The source's nodes that keep a part from building in any form, each with why it belongs on the host."""
         for stage, contest in contests.items():
-            if not any(trial.verdict.builds for trial in contest.search.trials):
-                positions = map(self._source.positions.get, contest.search.culprits)
-                reason = f"the vendor's compiler fails on it: {contest.default.verdict.error}"
+            if (fault := contest.search.fault) and not any(each.verdict.sound for each in contest.search.trials):
+                positions = map(self._source.positions.get, fault.nodes)
+                reason = f"the vendor's compiler fails on it: {fault.error}"
                 yield from ((each, reason) for each in positions if each is not None and each in stage.nodes)
 
     def winners(self, parts: Parts, contests: Mapping[Stage, Contest]) -> Parts:

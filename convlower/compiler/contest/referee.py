@@ -135,7 +135,8 @@ class Referee:
         for trial in dict.fromkeys([search.source, contest.default]):
             verdict = contest.finals.verdicts.get(trial, trial.verdict)
             yield f"{trial.recipe}: {verdict.error} (see {self._judge.memory.folder / verdict.log})"
-        if nodes := search.culprits:
+        if search.fault:
+            nodes = search.fault.nodes
             named = ", ".join([*nodes[:_NODES_NAMED], *["..."] * (len(nodes) > _NODES_NAMED)])
             yield f"it fails on {named} alone; --split leaves such nodes to the host"
         if self.clock.ran_out or any(each.verdict.timed_out for each in search.trials):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from convlower.compiler.contest.candidates import Candidate, Decision, Trial
 from convlower.compiler.contest.clock import Clock
@@ -25,13 +25,18 @@ _SINGLE_CHANGES = 12  # For one strategy.
 _LEAST_SHARE = 0.03  # Of the cost. A layer with less is not worth a build, while its candidate wins.
 
 
+class Fault(NamedTuple):
+    nodes: list[str]  # Of the source.
+    error: str
+
+
 class Search:
     def __init__(self, lower: Callable[[Recipe], Candidate], judge: Judge, clock: Clock, options: Options) -> None:
         self.candidate = lru_cache(maxsize=2)(lower)
         self._judge, self._clock, self._options = judge, clock, options
         self._by_content: dict[str, Trial] = {}
         self._by_recipe: dict[Recipe, Trial | None] = {}
-        self.culprits: list[str] = []  # The source nodes that the default candidate failed on.
+        self.fault: Fault | None = None  # The last that was found.
         self.lowering_error: NotLegalError | None = None
         source = self._trial(SOURCE)
         assert source is not None
@@ -43,7 +48,14 @@ class Search:
         return list(self._by_content.values())
 
     def run(self) -> None:
-        built = {recipe: trial for recipe in self._strategies() if (trial := self._mended(recipe))}
+        built: dict[Recipe, Trial] = {}
+        for recipe in self._strategies():
+            trial = self._trial(recipe)
+            # Mending takes many builds. What defeats it in the default will do so in the others.
+            if trial and (recipe is DEFAULT or (recipe is BOLD and built)):
+                trial = self._mended(trial)
+            if trial and trial.verdict.sound:
+                built[recipe] = trial
         leader = min(built, key=lambda recipe: self._standing(built[recipe]), default=None)
         # The bold one has the most rewrites, so any mix of them is within its reach.
         for recipe in dict.fromkeys([leader, BOLD]):
@@ -89,17 +101,14 @@ class Search:
 
     # Candidates that fail
 
-    def _mended(self, recipe: Recipe) -> Trial | None:
+    def _mended(self, trial: Trial) -> Trial:
         """The nodes at fault take their next plans; and if they are blamed again, they stay as they are."""
         blamed: set[str] = set()
-        # Once something builds, the lesser strategies are not worth the time that mending takes.
-        is_worth_mending = recipe in (DEFAULT, BOLD) or not any(each.verdict.sound for each in self.trials)
-        trial = self._trial(recipe)
-        for _ in range(_MENDING_ROUNDS * is_worth_mending):
-            if trial is None or trial.verdict.sound or not self._clock.allows_search():
+        for _ in range(_MENDING_ROUNDS):
+            if trial.verdict.sound or not self._clock.allows_search():
                 break
-            nodes = culprits(self.candidate(trial.recipe), trial.verdict, self._on_piece)
-            self.culprits = self.culprits or nodes
+            if nodes := culprits(self.candidate(trial.recipe), trial.verdict, self._on_piece):
+                self.fault = Fault(nodes, trial.verdict.error)
             at_fault = [each for each in trial.decisions if each.node in nodes]
             if blamed:  # A network repeats its blocks, and so its faults.
                 kinds = {(each.op, each.label) for each in at_fault}
@@ -109,8 +118,8 @@ class Search:
             if recipe == trial.recipe:
                 break
             blamed.update(each.node for each in at_fault)
-            trial = self._trial(recipe)
-        return trial if trial and trial.verdict.sound else None
+            trial = self._trial(recipe) or trial
+        return trial
 
     def _on_piece(self, piece: StoredModel) -> Verdict | None:
         if not self._clock.allows_search():

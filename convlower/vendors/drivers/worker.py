@@ -88,6 +88,7 @@ def _run(driver: dict[str, Any], folder: str, job: Job, seconds: float) -> int |
         status = 1
         try:
             os.setpgid(0, 0)
+            signal.alarm(2 * int(seconds + 1))  # In case this process's parent is killed. It ends native code too.
             _carry_out(driver, folder, job)
             status = 0
         except BaseException:
