@@ -51,6 +51,7 @@ class Plan:
 
     label: str
     build: Callable[[Builder, Any, Any], Tensor | Sequence[Tensor]]
+    finishes: bool = False  # For an operator: it applies the epilogue, as a layer's plan always does.
 
 
 def plan(
@@ -99,14 +100,18 @@ class OperatorPass:
     lower: Lower
     any_size: bool = False  # It holds for symbolic sizes.
     last_resort: bool = False  # It is asked only if every other pass declines.
+    substitute: bool = False  # It brings other operators, so is asked only if the NPU cannot run the node's own.
+    finishes: bool = False  # It applies the epilogue of `b.site`, as a quantized layer does.
 
     @property
     def label(self) -> str:
         return self.lower.__name__.strip("_").replace("_", " ")
 
 
-def operator_pass(*ops: str, any_size: bool = False, last_resort: bool = False) -> Callable[[Lower], OperatorPass]:
-    return lambda lower: OperatorPass(ops, lower, any_size, last_resort)
+def operator_pass(
+    *ops: str, any_size: bool = False, last_resort: bool = False, substitute: bool = False, finishes: bool = False
+) -> Callable[[Lower], OperatorPass]:
+    return lambda lower: OperatorPass(ops, lower, any_size, last_resort, substitute, finishes)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
 """The built-in rewrites. Of plans that cost the same, the one that is listed first wins."""
 
 from .operators import (
+    cells,
+    channel_maps,
     elementwise,
     expansions,
     indexing,
+    linear,
     norms,
     products,
     recurrent,
     reductions,
     resize,
     shapes,
+    shuffles,
     simplify,
+    tiling,
 )
 from .pruning import channels as idle_channels
 from .pruning import gaps
@@ -31,7 +36,13 @@ from .windows import (
     transposed,
 )
 
-_ON_THE_WHOLE_GRAPH = (batch_norm.fold_batch_norm, simplify.skip_detours, idle_channels.prune_channels)
+_ON_THE_WHOLE_GRAPH = (
+    batch_norm.fold_batch_norm,
+    simplify.skip_detours,
+    tiling.keep_parts_apart,
+    shuffles.fold_shuffles,
+    idle_channels.prune_channels,
+)
 
 _FOR_WINDOWS = (
     gaps.skip_gaps,
@@ -40,6 +51,7 @@ _FOR_WINDOWS = (
     axes.fold_batch,
     axes.split_batch,
     axes.keep_layout,
+    axes.merge_transposed_groups,
     depth.frame_by_frame,
     depth.frames_as_batch,
     depth.frames_as_rows,
@@ -77,6 +89,7 @@ _FOR_WINDOWS = (
 
 _FOR_OPERATORS = (
     elementwise.elementwise,
+    elementwise.by_identity,
     elementwise.quantize,
     elementwise.cast_like,
     expansions.gelu,
@@ -84,7 +97,6 @@ _FOR_OPERATORS = (
     expansions.mish,
     expansions.swish,
     expansions.celu,
-    expansions.bound_as_clip,
     expansions.or_equal,
     expansions.sum_of_many,
     expansions.mean_of_many,
@@ -105,20 +117,35 @@ _FOR_OPERATORS = (
     indexing.grid_sample,
     reductions.reduce,
     reductions.global_pool,
+    reductions.by_pool,
+    reductions.norm_expanded,
     reductions.softmax,
     reductions.along_one_axis,
+    reductions.on_another_axis,
     reductions.top_k,
     products.matmul,
     products.einsum,
     products.einsum_expanded,
     recurrent.unroll,
+    cells.as_cells,
     norms.per_position,
+    norms.batch_norm_expanded,
     norms.instance_norm,
     norms.instance_norm_expanded,
     norms.group_norm,
     norms.layer_norm,
     norms.layer_norm_expanded,
     resize.resize,
+    linear.by_copies,
+    linear.as_depthwise_conv,
+    linear.as_transposed_conv,
+    linear.as_dense_conv,
+    channel_maps.product_as_conv,
+    channel_maps.scale_as_conv,
+    channel_maps.sum_as_conv,
+    channel_maps.by_one_hot_conv,
+    channel_maps.transpose_as_conv,
+    tiling.tiled,
 )
 
 PASSES = (*_ON_THE_WHOLE_GRAPH, *_FOR_WINDOWS, *_FOR_OPERATORS)

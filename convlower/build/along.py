@@ -7,6 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from convlower.build.layouts import Storage, physical_axis, physical_shapes, stored_axis
+from convlower.build.pooling import POOLED, reduce_by_pool
 from convlower.errors import Decline
 from convlower.geometry import UNKNOWN, chunks
 from convlower.graph.forms import Joined, Tensor, View, inverse, resized
@@ -25,7 +26,7 @@ def across(
     With `whole`, there is one axis, which stays one axis of the value and may take any size.
     """
     if isinstance(x, Joined) and x.axis not in axes:
-        return b.concat([across(b, part, axes, compute, whole) for part in x.parts], x.axis)
+        return b.rejoin(x, [across(b, part, axes, compute, whole) for part in x.parts])
     if not b.device.holds(x.shape) and (storage := Storage.of(x)):
         places = [at for axis in axes if (at := storage.position(axis)) is not None]
         if len(places) == len(axes):
@@ -53,6 +54,8 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Collection[int], **attrs: Any) 
 
     if x.dynamic:
         return View.of(compute(b.value(x), tuple(axes)))
+    if op in POOLED and not b.device.op_limits(op):
+        return reduce_by_pool(b, op, x, axes)
     return across(b, x, axes, compute, whole=False)
 
 
@@ -60,7 +63,7 @@ def per_row(b: Builder, x: Tensor, compute: Callable[[Value, Shape], Value]) -> 
     """Call `compute` on values, and their shapes, whose last axis is `x`'s. It may change that axis's size."""
     *leading, length = x.shape
     if isinstance(x, Joined) and x.axis < len(leading):
-        return b.concat([per_row(b, part, compute) for part in x.parts], x.axis)
+        return b.rejoin(x, [per_row(b, part, compute) for part in x.parts])
     if stored := stored_axis(b, x, len(leading)):
         storage, at = stored
         if at == len(storage.order) - 1:
@@ -75,7 +78,7 @@ def per_row(b: Builder, x: Tensor, compute: Callable[[Value, Shape], Value]) -> 
 def per_position(b: Builder, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
     """Call `compute` on 4-D tensors that have `x`'s channels, and its positions in the order they are stored."""
     if isinstance(x, Joined) and x.axis != 1:
-        return b.concat([per_position(b, part, compute) for part in x.parts], x.axis)
+        return b.rejoin(x, [per_position(b, part, compute) for part in x.parts])
     if (storage := Storage.of(x)) and (at := storage.position(1)) is not None:
         stored = b.contiguous(storage.enter(b, x))
         maps = _as_maps(stored, at)

@@ -18,20 +18,15 @@ if TYPE_CHECKING:
 Compute = Callable[[list[Value], Shape], Value]  # Gets values that line up, and the shape that they broadcast to.
 
 
-def elementwise(b: Builder, op: str, *operands: Tensor | float, dtype: DType | None = None, **attrs: Any) -> Tensor:
-    """An operator with NumPy's broadcasting. A number takes the type of the first tensor."""
+def one_operator(b: Builder, op: str, *operands: Tensor | float, dtype: DType | None = None, **attrs: Any) -> Tensor:
+    """That very operator, with NumPy's broadcasting."""
+    return broadcast(b, as_tensors(b, operands), lambda values, shape: b.emit(op, values, shape, dtype, **attrs))
+
+
+def as_tensors(b: Builder, operands: Sequence[Tensor | float]) -> list[Tensor]:
+    """A number takes the type of the first tensor."""
     like = next(x for x in operands if isinstance(x, View | Joined))
-    xs = [x if isinstance(x, View | Joined) else View.of(b.constant(x, like.dtype)) for x in operands]
-    return broadcast(b, xs, lambda values, shape: b.emit(op, values, shape, dtype, **attrs))
-
-
-def combine(b: Builder, op: str, terms: Sequence[Tensor], between: Callable[[Tensor], Tensor] = lambda y: y) -> Tensor:
-    """Combine in a balanced tree, which keeps half-precision sums accurate. Inner results go through `between`."""
-    if len(terms) == 1:
-        return terms[0]
-    middle = (len(terms) + 1) // 2
-    halves = (terms[:middle], terms[middle:])
-    return elementwise(b, op, *(between(combine(b, op, half, between)) if half[1:] else half[0] for half in halves))
+    return [x if isinstance(x, View | Joined) else View.of(b.constant(x, like.dtype)) for x in operands]
 
 
 def broadcast(b: Builder, xs: Sequence[Tensor], compute: Compute) -> Tensor:
@@ -44,7 +39,7 @@ def broadcast(b: Builder, xs: Sequence[Tensor], compute: Compute) -> Tensor:
     xs = [x if _is_scalar(x) else b.reshape(x, own) for x, own in zip(xs, shapes, strict=True)]
     large = [x for x in xs if x.shape == shape and not (isinstance(x, View) and x.value.constant)]
     if joined := _parts_to_follow(xs, large):
-        return _run_by_run(b, xs, joined.axis, joined.runs, compute)
+        return b.rejoin(joined, _run_by_run(b, xs, joined.axis, joined.runs, compute))
     if any(isinstance(x, Joined) for x in xs):
         return broadcast(b, [b.contiguous(x) if isinstance(x, Joined) else x for x in xs], compute)
     if storage := _storage_to_follow(b, large):
@@ -54,7 +49,7 @@ def broadcast(b: Builder, xs: Sequence[Tensor], compute: Compute) -> Tensor:
         return result
     # The operands' broadcast patterns alternate too often for four axes, so one axis is taken apart.
     axis = min((each for each in range(rank) if shape[each] > 1), key=shape.__getitem__)
-    return _run_by_run(b, views, axis, chunks(shape[axis], 1), compute)
+    return b.concat(_run_by_run(b, views, axis, chunks(shape[axis], 1), compute), axis)
 
 
 def _directly(b: Builder, xs: Sequence[Tensor], shape: Shape, compute: Compute) -> Tensor:
@@ -66,11 +61,11 @@ def _directly(b: Builder, xs: Sequence[Tensor], shape: Shape, compute: Compute) 
 
 
 def _parts_to_follow(operands: Sequence[Tensor], large: Sequence[Tensor]) -> Joined | None:
-    """The operand whose parts to work on. Large ones are cut to match samples or frames, but no other pieces."""
+    """The operand whose parts to work on. Large ones are cut to match samples, frames or tiles, but no other pieces."""
     joined = sorted((x for x in operands if isinstance(x, Joined)), key=lambda x: len(x.parts))
     for x in joined:
         frames = len(x.parts) == x.shape[x.axis] and sum(size > 1 for size in x.shape) > 3
-        if x.axis == 0 or frames:
+        if x.axis == 0 or frames or x.tiles:
             return x
     for x in joined:
         if all(isinstance(other, Joined) and (other.axis, other.runs) == (x.axis, x.runs) for other in large):
@@ -86,9 +81,9 @@ def _storage_to_follow(b: Builder, large: Sequence[Tensor]) -> Storage | None:
     return Storage.of(views[0])
 
 
-def _run_by_run(b: Builder, xs: Sequence[Tensor], axis: int, runs: Sequence[range], compute: Compute) -> Tensor:
+def _run_by_run(b: Builder, xs: Sequence[Tensor], axis: int, runs: Sequence[range], compute: Compute) -> list[Tensor]:
     pieces = [[x] * len(runs) if _is_scalar(x) or x.shape[axis] == 1 else b.split(x, axis, runs) for x in xs]
-    return b.concat([broadcast(b, operands, compute) for operands in zip(*pieces, strict=True)], axis)
+    return [broadcast(b, operands, compute) for operands in zip(*pieces, strict=True)]
 
 
 def _physically(

@@ -6,9 +6,9 @@ from collections.abc import Hashable, MutableMapping
 
 from convlower.build import (
     along,
-    arithmetic,
     concats,
     constants,
+    identities,
     layouts,
     nodes,
     pads,
@@ -18,6 +18,7 @@ from convlower.build import (
     windows,
 )
 from convlower.build.sink import Sink
+from convlower.build.site import Site
 from convlower.device import Device
 from convlower.graph.ir import Value
 
@@ -30,6 +31,7 @@ class Builder:
 
     def __init__(self, device: Device, sink: Sink) -> None:
         self.device, self.sink = device, sink
+        self.site = Site()
         self.emitted: MutableMapping[Hashable, list[Value]] = {}  # A node that is asked for twice is made once.
 
     # Nodes and constants
@@ -47,12 +49,13 @@ class Builder:
     take = slices.take
     concat = concats.concat
     concat_now = concats.concat_now
+    rejoin = concats.rejoin
     tile = concats.tile
     pad = pads.pad
 
     # Computing
-    elementwise = arithmetic.elementwise
-    combine = arithmetic.combine
+    elementwise = identities.elementwise
+    combine = identities.combine
     fake_quantize = quantization.fake_quantize
     reduce = along.reduce
     across = along.across

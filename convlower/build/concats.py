@@ -33,11 +33,26 @@ def concat(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     if any(part.dynamic for part in parts):
         return concat_now(b, parts, axis)
+    joined = _joined(parts, axis, tiles=False)
+    return concat_now(b, joined.parts, axis) if b.device.holds(joined.shape) else joined
+
+
+def as_tiles(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """The parts stay apart until a reader needs the whole."""
+    return parts[0] if len(parts) == 1 else _joined(parts, axis, tiles=True)
+
+
+def rejoin(b: Builder, like: Joined, parts: Sequence[Tensor], axis: int | None = None) -> Tensor:
+    """What was made of `like`'s parts, on its axis unless another is given. Tiles stay tiles."""
+    axis = like.axis if axis is None else axis
+    return as_tiles(parts, axis) if like.tiles else concat(b, parts, axis)
+
+
+def _joined(parts: Sequence[Tensor], axis: int, tiles: bool) -> Joined:
     flat: list[Tensor] = []
     for part in parts:
         flat += part.parts if isinstance(part, Joined) and part.axis == axis else [part]
-    shape = resized(flat[0].shape, axis, sum(part.shape[axis] for part in flat))
-    return concat_now(b, flat, axis) if b.device.holds(shape) else Joined(tuple(flat), axis, shape)
+    return Joined(tuple(flat), axis, resized(flat[0].shape, axis, sum(part.shape[axis] for part in flat)), tiles)
 
 
 def concat_now(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -131,7 +146,7 @@ def _concat_on_another_axis(b: Builder, views: Sequence[View], axis: int, shape:
 
 def _repeated(b: Builder, x: Tensor, axis: int, copies: int, op: str | None) -> Tensor:
     if isinstance(x, Joined) and x.axis != axis:
-        return concat(b, [_repeated(b, part, axis, copies, op) for part in x.parts], x.axis)
+        return b.rejoin(x, [_repeated(b, part, axis, copies, op) for part in x.parts])
     shape = resized(x.shape, axis, x.shape[axis] * copies)
     if op and b.device.runs(op) and (found := physical_axis(b, shape, axis, None, whole=op == "Expand")):
         physical, at = found

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from convlower.graph.forms import Tensor, View, read_through
 from convlower.graph.ir import Array, DType, Value
+from convlower.layers.quantization import dequantized
 
 if TYPE_CHECKING:
     from convlower.build.builder import Builder
@@ -35,3 +37,17 @@ class Constants:
 
 def constant(b: Builder, data: Any, dtype: DType | None = None, name: str = "constant") -> Value:
     return b.sink.constants.share(name, np.asarray(data, dtype))
+
+
+def data_of(x: Tensor) -> Array | None:
+    """A constant's elements."""
+    if not isinstance(x, View) or not x.value.constant:
+        return None
+    stored = dequantized(x.value.producer) if x.value.data is None and x.value.producer else x.value.data
+    return None if stored is None else read_through(stored, x.factors, x.shape)
+
+
+def number_of(x: Tensor) -> float | None:
+    """The value of a finite constant of one element."""
+    data = data_of(x) if set(x.shape) <= {1} else None
+    return float(data.item()) if data is not None and np.isfinite(data).all() else None

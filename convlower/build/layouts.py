@@ -12,7 +12,7 @@ from convlower.build.nodes import emit_unchecked, move, move_constant
 from convlower.build.permutations import permuted
 from convlower.graph.forms import Joined, Tensor, View, inverse, read_through, storage_order
 from convlower.graph.ir import Shape, Value
-from convlower.graph.physical import axis_in, merges
+from convlower.graph.physical import axis_in, fitting
 from convlower.profile import Limit
 from convlower.profile.limit import ANY
 
@@ -34,13 +34,13 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     for axis in range(len(shape)):
         if prod(shape[:axis]) == outer and shape[axis] == size:
             parts = [reshape(b, part, (*shape[:axis], part.shape[x.axis], *shape[axis + 1 :])) for part in x.parts]
-            return b.concat(parts, axis)
+            return b.rejoin(x, parts, axis)
     return reshape(b, contiguous(b, x), shape)
 
 
 def transpose(b: Builder, x: Tensor, perm: Sequence[int]) -> Tensor:
     if isinstance(x, Joined):
-        return b.concat([transpose(b, part, perm) for part in x.parts], list(perm).index(x.axis))
+        return b.rejoin(x, [transpose(b, part, perm) for part in x.parts], list(perm).index(x.axis))
     if x.dynamic:
         return dynamic.transpose(b, x, tuple(perm))
     return x.transposed(perm) or transpose(b, contiguous(b, x), perm)
@@ -88,7 +88,8 @@ def settle(b: Builder, x: Tensor) -> Tensor:
 
 def physical_shapes(b: Builder, shape: Shape, *preferred: Shape | None) -> Iterator[Shape]:
     """The shapes in which the target can hold a tensor of `shape`."""
-    return (each for each in (*preferred, *merges(shape)) if each is not None and b.device.fits(each))
+    yield from (each for each in preferred if each is not None and b.device.fits(each))
+    yield from fitting(shape, b.device.fits)
 
 
 def physical_axis(

@@ -78,6 +78,12 @@ def dequantize(b: Builder, integers: Value, quant: QuantParams, dtype: DType | N
     return value
 
 
+def quantized_number(b: Builder, number: float, like: QuantParams, dtype: DType) -> Value:
+    """A constant that is exact in integers: it is one step from the zero point, and the step is its magnitude."""
+    quant = QuantParams(abs(number) or 1.0, int(number < 0), like.dtype, like.domain)
+    return dequantize(b, b.constant(int(number > 0), quant.dtype), quant, dtype)
+
+
 def move_constant(b: Builder, value: Value, rearrange: Callable[[Array], Array]) -> Value:
     """Move a constant's elements now, so that no node has to. One with a single scale stays in integers."""
     if value.data is not None:

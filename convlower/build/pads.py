@@ -53,7 +53,7 @@ def _extended(b: Builder, x: Tensor, pads: Mapping[int, Sides], border: _Border)
     if not pads:
         return x
     if isinstance(x, Joined) and x.axis not in pads:
-        return b.concat([_extended(b, part, pads, border) for part in x.parts], x.axis)
+        return b.rejoin(x, [_extended(b, part, pads, border) for part in x.parts])
     spellings = (_all_axes_at_once, _maps_first, _first_axis_by_pad, _first_axis_by_concat)
     return most_on_npu(b, [partial(spelling, x=x, pads=pads, border=border) for spelling in spellings])
 
@@ -113,7 +113,7 @@ def _pad_physically(b: Builder, x: View, axis: int, sides: Sides, border: _Borde
     shape = _padded_shape(x.shape, {axis: sides})
     preferred = grown_storage(x, axis, shape[axis])
     found = physical_axis(b, shape, axis, preferred, border.mode != "constant", _paddable_axes(b, border))
-    if found is None:
+    if found is None or _paddable_axes(b, border) == Limit(()):
         return None
     physical, at = found
     merged = physical[at] // shape[axis]

@@ -31,7 +31,7 @@ def slice_(b: Builder, x: Tensor, runs: Mapping[int, range]) -> Tensor:
         (part,) = _split_parts(b, x, [runs.pop(x.axis)])
         return slice_(b, part, runs)
     if isinstance(x, Joined):
-        return b.concat([slice_(b, part, runs) for part in x.parts], x.axis)
+        return b.rejoin(x, [slice_(b, part, runs) for part in x.parts])
     if x.value.constant:
         kept = [runs.get(axis, range(size)) for axis, size in enumerate(x.shape)]
         value = move_constant(b, b.contiguous(x).value, lambda data: data.reshape(x.shape)[np.ix_(*kept)].ravel())
@@ -52,7 +52,7 @@ def split(b: Builder, x: Tensor, axis: int, runs: Sequence[range]) -> list[Tenso
         return _split_parts(b, x, runs)
     if isinstance(x, Joined):
         pieces = zip(*(split(b, part, axis, runs) for part in x.parts), strict=True)
-        return [b.concat(each, x.axis) for each in pieces]
+        return [b.rejoin(x, each) for each in pieces]
     if x.dynamic:
         return list(map(View.of, _cut(b, x, axis, runs)))
     if x.value.constant:
@@ -175,7 +175,7 @@ def _split_parts(b: Builder, x: Joined, runs: Sequence[range]) -> list[Tensor]:
     for part, own in zip(x.parts, wanted, strict=True):
         for index, piece in zip(own, split(b, part, x.axis, list(own.values())) if own else (), strict=True):
             pieces[index].append(piece)
-    return [b.concat(each if run.step > 0 else each[::-1], x.axis) for each, run in zip(pieces, runs, strict=True)]
+    return [b.rejoin(x, each if run.step > 0 else each[::-1]) for each, run in zip(pieces, runs, strict=True)]
 
 
 def _within(run: range, place: range) -> range:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from convlower.build.nodes import dequantize
+from convlower.build.identities import maximum
+from convlower.build.nodes import quantized_number
 from convlower.build.quantization import apply_epilogue, finish_partial, partial_epilogue
 from convlower.graph.forms import Tensor, View
-from convlower.graph.ir import QuantParams
 from convlower.layers import Conv, Epilogue, Pool
 
 if TYPE_CHECKING:
@@ -40,8 +40,7 @@ def add_up(b: Builder, conv: Conv, pieces: Iterable[tuple[Conv, Tensor]]) -> Ten
 def mix(b: Builder, pool: Pool, terms: Sequence[Tensor], shares: Sequence[float], epilogue: Epilogue | None) -> Tensor:
     """The maximum of the terms, or their sum with the given shares, as the pool's kind asks."""
     if pool.kind == "max":
-        quant = terms[0].quant
-        return b.fake_quantize(b.combine("Max", list(dict.fromkeys(terms)), lambda y: b.fake_quantize(y, quant)), quant)
+        return maximum(b, list(dict.fromkeys(terms)))
     if pool.quantized:
         shared = _shares_of_sums(b, pool, terms, shares)
     else:
@@ -63,10 +62,8 @@ def _shares_of_sums(b: Builder, pool: Pool, terms: Sequence[Tensor], shares: Seq
 
 
 def _times(b: Builder, x: Tensor, factor: float) -> Tensor:
-    """A quantized tensor is multiplied by the integer 1, whose scale is the factor."""
     if factor == 1:
         return x
-    if x.quant is None:
-        return b.elementwise("Mul", x, factor)
-    quant = QuantParams(factor, 0, x.quant.dtype, x.quant.domain)
-    return b.elementwise("Mul", x, View.of(dequantize(b, b.constant(1, quant.dtype), quant, x.dtype)))
+    return b.elementwise(
+        "Mul", x, factor if x.quant is None else View.of(quantized_number(b, factor, x.quant, x.dtype))
+    )

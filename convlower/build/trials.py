@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from convlower.errors import Decline
@@ -25,6 +26,13 @@ def most_on_npu(b: Builder, spellings: Sequence[Spelling[T]]) -> T:
     """
     if not b.device.is_conditional:
         return next(result for spelling in spellings if (result := spelling(b)) is not None)
+    return by_trial(b, spellings)
+
+
+def by_trial(
+    b: Builder, spellings: Sequence[Spelling[T]], reason: Callable[[Sequence[Decline]], Decline] = itemgetter(0)
+) -> T:
+    """The same, for spellings that may decline on any device. If all do, so does this, with one of their reasons."""
     tried: list[tuple[_Trial, T]] = []
     declines = []
     for spelling in spellings:
@@ -39,7 +47,7 @@ def most_on_npu(b: Builder, spellings: Sequence[Spelling[T]]) -> T:
             if not trial.on_host:
                 break
     if not tried:
-        raise declines[0]
+        raise reason(declines)
     trial, result = min(tried, key=lambda each: each[0].on_host)
     trial.commit()
     return result
@@ -53,6 +61,7 @@ class _Trial:
         self._outer, self._nodes, self.on_host = outer, list[Node](), 0
         self._emitted: dict[Hashable, list[Value]] = {}
         self.builder = type(outer)(outer.device, self)
+        self.builder.site = outer.site
         self.builder.emitted = ChainMap(self._emitted, outer.emitted)
 
     def commit(self) -> None:

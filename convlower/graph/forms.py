@@ -1,7 +1,8 @@
 """The forms that a tensor of any rank can take among the values that a target allows.
 
 A `View` is one value read in another shape or order. A `Joined` is a concatenation that has not been carried out:
-the frames of a clip, or the samples of a batch. Neither costs a node until it has to be materialised.
+the frames of a clip, the samples of a batch, or the tiles of a long axis. Neither costs a node until it has to be
+materialised.
 """
 
 from __future__ import annotations
@@ -86,6 +87,7 @@ class Joined:
     parts: tuple[Tensor, ...]
     axis: int
     shape: Shape
+    tiles: bool = False  # The parts were cut to meet a limit. They stay apart even where the whole could be a value.
 
     @property
     def dtype(self) -> DType:
@@ -120,7 +122,7 @@ Tensor = View | Joined
 def with_values(x: Tensor, replacement: Callable[[Value], Value]) -> Tensor:
     """The same form, of other values."""
     if isinstance(x, Joined):
-        return Joined(tuple(with_values(part, replacement) for part in x.parts), x.axis, x.shape)
+        return Joined(tuple(with_values(part, replacement) for part in x.parts), x.axis, x.shape, x.tiles)
     return View(replacement(x.value), x.shape, x.factors)
 
 

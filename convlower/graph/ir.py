@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,11 @@ class QuantParams:
     dtype: DType
     domain: str = ""
     pending: int = 0  # Numbers those of partial sums, whose scale calibration has yet to find.
+
+    def mirrored(self) -> QuantParams:
+        """Those that hold the negation of every value that these do."""
+        bounds = np.iinfo(self.dtype)
+        return replace(self, zero=int(bounds.min) + int(bounds.max) - self.zero)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise, permutations
 from math import prod
 
 from convlower.graph.ir import Shape
+
+_MOST_FOLDS = 64
 
 
 @lru_cache(maxsize=4096)
@@ -21,6 +23,22 @@ def merges(shape: Shape) -> tuple[Shape, ...]:
     merging_batch = ((0, *cuts) for cuts in combinations([2, *inner, 1], 2))
     cuts = ([0, *sorted(each), rank] for each in (*keeping_batch, *merging_batch))
     return tuple(dict.fromkeys(tuple(prod(shape[a:b]) for a, b in pairwise(each)) for each in cuts))
+
+
+def fitting(shape: Shape, fits: Callable[[Shape], bool]) -> list[Shape]:
+    """The merges that a target can hold; or, if it can hold none, the shapes that also fold a long axis."""
+    return list(filter(fits, merges(shape))) or list(filter(fits, _folds(merges(shape)[-1 if len(shape) < 4 else 0])))
+
+
+def _folds(shape: Shape) -> Iterator[Shape]:
+    """Long rows as several shorter ones, and tall maps as several channels. A length that is prime takes three axes."""
+    batch, channels, rows, columns = shape
+    for pieces in range(2, _MOST_FOLDS + 1):
+        if columns % pieces == 0:
+            yield batch, channels, rows * pieces, columns // pieces
+        if rows % pieces == 0:
+            yield batch, channels * pieces, rows // pieces, columns
+    yield batch * channels, rows, columns
 
 
 def axis_in(physical: Shape, shape: Shape, axis: int, whole: bool) -> int | None:

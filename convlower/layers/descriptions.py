@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
+from math import ceil, log2, prod
 from typing import Any, Literal, Self
 
 from convlower.geometry import NO_TAP, UNKNOWN, Axis, TapTable, TransposedAxis, ceil_div, plain_table
+from convlower.graph.intervals import Range
 from convlower.graph.ir import QuantParams, Shape
 from convlower.layers.filters import Filters
 from convlower.layers.taps import TapMask
 
 # `mean` counts padding as zeros; `inner_mean` divides by the number of real inputs under the window.
 PoolKind = Literal["max", "mean", "inner_mean"]
+_LARGEST_HALF = 65504.0
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,20 @@ class Conv(Layer):
             group_in=self.group_in * count,
             group_out=self.group_out * count,
         )
+
+    def with_headroom(self, x: Range) -> Self:
+        """For float16: with the power of two by which a part of its sum can overflow while the whole does not.
+
+        A part is at most the magnitudes of its own terms, and at most the whole plus those of the other terms.
+        """
+        assert self.filters is not None
+        all_terms = self.filters.gain * min(x.magnitude, _LARGEST_HALF) + self.filters.largest_bias
+        largest_part = min(all_terms, (all_terms + _LARGEST_HALF) / 2)
+        if not _LARGEST_HALF < largest_part < _LARGEST_HALF**2 / 2:
+            return (
+                self  # There is room; or the factor would itself be past float16's range, as these weights' sums are.
+            )
+        return replace(self, headroom=1 << ceil(log2(largest_part / _LARGEST_HALF)))
 
     def within_range(self) -> Self:
         """The layer that gives this one's result over its `headroom`."""

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, log2
 
-import numpy as np
-
+from convlower.build import Site
 from convlower.device import Device
 from convlower.errors import Decline, NeedsSizes
+from convlower.graph.intervals import Range
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import Trait, has
 from convlower.layers import Conv, Epilogue, Layer, windows
 from convlower.layers.quantization import quant_params, rounded_from
-from convlower.lowering.ranges import Range, Ranges
+from convlower.lowering.ranges import Ranges
 
 Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,8 @@ class Annotation:
     in_host_body: bool  # Whether it is in an If, Loop or Scan that the host runs. Then it is left alone.
     readers: Sequence[Node | None]  # Of its first result.
     elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
-    epilogue: Epilogue | None  # The activations and the quantization that follow, if nothing else reads between them.
-    activations: Sequence[Node]  # The nodes of those activations.
+    site: Site  # What its plans may know of it.
+    activations: Sequence[Node]  # The nodes of the activations in the site's epilogue.
     layer: Layer | Decline | None  # Of a window: its description with its weights, or why rules cannot have one.
 
 
@@ -49,7 +47,7 @@ def annotate(graph: Graph, device: Device) -> Annotations:
                 in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],
-                epilogue=epilogue,
+                site=_site(node, ranges, readers, epilogue),
                 activations=activations,
                 layer=_layer_or_why_not(node, ranges, device) if windows.is_window(node) else None,
             )
@@ -86,6 +84,24 @@ def _elementwise_after(graph: Graph, readers: Readers) -> dict[Node, int]:
     return lengths
 
 
+def _site(node: Node, ranges: Ranges, readers: Readers, epilogue: Epilogue | None) -> Site:
+    computed = [value for value in node.operands if not value.constant]
+    data = ranges[computed[0]] if computed else Range()
+    for each in (ranges[value] for value in node.operands):
+        data = data if each.finite else data | each
+    return Site(
+        data=data,
+        quantized=epilogue is not None or any(value.quant for value in computed),
+        epilogue=epilogue,
+        jumps_next=any(each and _jumps(each) for each in readers[node.outputs[0]]),
+    )
+
+
+def _jumps(node: Node) -> bool:
+    to_a_float = node.op == "Cast" and node.outputs[0].dtype is not None and node.outputs[0].dtype.kind == "f"
+    return has(node, Trait.ELEMENTWISE) and not has(node, Trait.CONTINUOUS) and not to_a_float
+
+
 def _epilogue(node: Node, readers: Readers) -> tuple[Epilogue | None, list[Node]]:
     after, activations = readers[node.outputs[0]], []
     while len(after) == 1 and (reader := after[0]) and has(reader, Trait.ACTIVATION) and len(reader.inputs) == 1:
@@ -118,7 +134,7 @@ def _layer_or_why_not(node: Node, ranges: Ranges, device: Device) -> Layer | Dec
     if not conv.finite_input:
         conv = replace(conv, tap_mask=None)  # The source's own zeros make NaN of an infinity, so they stay.
     if x.quant is None and device.computes_in_half(x.dtype):
-        return replace(conv, headroom=_headroom(conv, ranges[x]))
+        return conv.with_headroom(ranges[x])
     return conv
 
 
@@ -140,16 +156,3 @@ def _rewritable(node: Node) -> Layer:
     if x.quant is None and x.producer is not None and x.producer.op == "DequantizeLinear":
         raise Decline("activations with a scale per channel, a computed scale or a float8 type are not handled")
     return layer
-
-
-def _headroom(conv: Conv, x: Range) -> int:
-    """The power of two by which any part of the layer's sum can pass float16's range while the whole does not.
-
-    A part is at most the magnitudes of its own terms, and at most the whole plus those of the other terms.
-    """
-    assert conv.filters is not None
-    all_terms = conv.filters.gain * min(x.magnitude, _LARGEST_HALF) + conv.filters.largest_bias
-    largest_part = min(all_terms, (all_terms + _LARGEST_HALF) / 2)
-    if not _LARGEST_HALF < largest_part < _LARGEST_HALF**2 / 2:
-        return 1  # There is room; or the factor would itself be past float16's range, as these weights' sums are.
-    return 1 << ceil(log2(largest_part / _LARGEST_HALF))

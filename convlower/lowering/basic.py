@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from convlower.build import Builder, Joined, Tensor, View
+from convlower.build import Builder, Joined, Site, Tensor, View
 from convlower.build.layouts import materialise
 from convlower.build.nodes import emit_unchecked
 from convlower.build.quantization import fake_quantize_early
+from convlower.device import Device
 from convlower.errors import Decline, TooManyNodes
 from convlower.graph.forms import inverse
-from convlower.graph.ir import Node, QuantParams, Value
+from convlower.graph.ir import Node, QuantParams, Value, is_static
 from convlower.graph.ops import Trait, has
 from convlower.layers import windows
 from convlower.onnx_io.io_layout import Layout
@@ -51,20 +52,25 @@ ALREADY_APPLIED = Plan("applied to each part of the layer before", lambda b, nod
 LEFT_TO_THE_DEQUANTIZE = Plan("rounded", lambda b, node, xs: [])
 
 
-def by_pass(rule: OperatorPass, gives_an_output: bool) -> Plan:
+def by_pass(rule: OperatorPass, site: Site, gives_an_output: bool = False, joined_first: bool = False) -> Plan:
+    def is_to_be_joined(x: Tensor) -> bool:
+        # The parts of an output have to be joined, and here that can still be done in integers.
+        return isinstance(x, Joined) and (joined_first or (gives_an_output and x.quant is not None))
+
     def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
-        if gives_an_output:  # The parts of an output have to be joined, and here that can still be done in integers.
-            xs = [b.contiguous(x) if isinstance(x, Joined) and x.quant else x for x in xs]
-        return rule.lower(b, node, list(xs))
+        b.site = site if rule.finishes else replace(site, epilogue=None)
+        return rule.lower(b, node, [b.contiguous(x) if is_to_be_joined(x) else x for x in xs])
 
-    return Plan(rule.label, build)
+    return Plan(f"joined, then {rule.label}" if joined_first else rule.label, build, rule.finishes)
 
 
-def by_pass_on_whole_tensors(rule: OperatorPass) -> Plan:
+def in_four_axes(plan: Plan, narrower: Device) -> Plan:
+    """The plan as it is spelled for a device that takes no other rank."""
+
     def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
-        return rule.lower(b, node, [b.contiguous(x) if isinstance(x, Joined) else x for x in xs])
+        return plan.build(Builder(narrower, b.sink), node, xs)
 
-    return Plan(f"joined, then {rule.label}", build)
+    return replace(plan, label=f"{plan.label} in four axes", build=build)
 
 
 def rounding(quant: QuantParams, rewritten_before: Collection[str]) -> Plan:
@@ -93,7 +99,10 @@ def as_output(source: Value, layout: Layout | None) -> Plan:
 
     def build(b: Builder, node: Node, xs: Sequence[Tensor]) -> Tensor:
         value = _materialised(b, source, xs[0], layout)
-        copy = emit_unchecked(b, "Identity", [value], value.shape or ())
+        if b.device.op_limits("Identity") or not b.device.op_limits("Reshape") or not is_static(value.shape):
+            copy = emit_unchecked(b, "Identity", [value], value.shape or ())
+        else:
+            copy = emit_unchecked(b, "Reshape", [value], value.shape or (), shape=value.shape)
         copy.name, copy.shape, copy.declared = source.name, value.shape, source.declared
         return View.of(copy)
 

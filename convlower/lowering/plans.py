@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import reduce
 
-from convlower.build import Builder, Tensor, View
+from convlower.build import Builder, Site, Tensor, View
 from convlower.device.cost import Cost
 from convlower.errors import Decline
 from convlower.graph.ir import Graph, Node, Value
@@ -71,6 +71,7 @@ class Step:
     refusal: Decline | None = None  # Why it is kept although the target refuses it.
     bodies: Mapping[str, GraphPlan] = field(default_factory=dict)  # By the name of the attribute.
     rounded_next: bool = False  # Whether the source quantizes its result next, after any activations.
+    finished: bool = False  # Whether the plan applies those activations and that rounding itself.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def carry_out(b: Builder, plan: Plan, subject: Subject, operands: Sequence[Tenso
     if isinstance(subject, Node):
         results = plan.build(b, subject, operands)
         return results if isinstance(results, Sequence) else [results]
-    (x,) = operands
+    (x,), b.site = operands, Site.of(subject)
     if isinstance(x, View) and x.dynamic:
         # A Conv's weights tell its rank and channels, even where nothing else does.
         x = View(x.value, subject.in_shape)

@@ -39,7 +39,7 @@ class Signature:
 
     def _of_tensor(self, x: Tensor) -> Hashable:
         if isinstance(x, Joined):
-            return x.axis, tuple(map(self._of_tensor, x.parts))
+            return x.axis, x.tiles, tuple(map(self._of_tensor, x.parts))
         value = x.value
         number = self._values.setdefault(value, len(self._values))
         stored = value.constant and ("as it is" if value.data is not None else "in integers")

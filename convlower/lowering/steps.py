@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from convlower.build import Joined, Tensor
-from convlower.device.cost import Cost
 from convlower.errors import Decline, NeedsSizes, TooManyNodes
-from convlower.graph.ir import Node, Value, conforms, is_static
-from convlower.graph.ops import is_standard, qualified_name
+from convlower.graph.ir import Node, Value
+from convlower.graph.ops import qualified_name
 from convlower.layers import Layer
 from convlower.layers.quantization import rounded_from
 from convlower.lowering import basic
 from convlower.lowering.annotate import Annotation, Annotations, only_rounds
 from convlower.lowering.emit import built_cost
+from convlower.lowering.operators import OperatorPlans
 from convlower.lowering.plans import Choice, Step, Treatment
-from convlower.lowering.pricing import LeftToReaders, Pricing, nothing_left
+from convlower.lowering.pricing import Pricing
 from convlower.lowering.search import AS_IT_IS, Search, most_telling
 from convlower.lowering.signatures import Signature
 from convlower.rules import OperatorPass, Plan
@@ -34,7 +34,8 @@ class StepChooser:
         steps: Mapping[Node, Step],
     ) -> None:
         self._search, self._device, self._objective = search, search.device, search.objective
-        self._passes, self._annotations, self._tensors, self._steps = passes, annotations, tensors, steps
+        self._annotations, self._tensors, self._steps = annotations, tensors, steps
+        self._operators = OperatorPlans(search, passes)
 
     def step(self, node: Node, avoiding: Collection[str]) -> Step:
         """The best step whose plan has none of these labels. Raises CannotMaterialise if there is none."""
@@ -71,7 +72,7 @@ class StepChooser:
         x = self._tensors[node.operands[0]]
         layer = replace(annotation.layer, quantized=x.quant is not None)
         if layer.quantized and layer.op != "MaxPool":
-            layer = replace(layer, epilogue=annotation.epilogue)
+            layer = replace(layer, epilogue=annotation.site.epilogue)
         best, *_ = considered = self._layer_choices(layer, x, annotation, avoiding)
         if best.plan is AS_IT_IS and annotation.objection is None:
             return replace(self._kept(node), considered=considered)
@@ -80,8 +81,8 @@ class StepChooser:
             if kept and not self._objective.is_worth_it(best, kept.choice):
                 return replace(kept, considered=[kept.choice, best])
         self._require_data(best)
-        rounded_next = annotation.epilogue is not None
-        return Step(node, Treatment.LAYER, best, layer, node.operands[:1], considered, rounded_next=rounded_next)
+        step = Step(node, Treatment.LAYER, best, layer, node.operands[:1], considered)
+        return replace(step, rounded_next=annotation.site.epilogue is not None, finished=layer.epilogue is not None)
 
     def _layer_choices(
         self, layer: Layer, x: Tensor, annotation: Annotation, avoiding: Collection[str]
@@ -113,9 +114,7 @@ class StepChooser:
         before = self._before(node.operands[0]) if node.operands else None
         while before is not None and before.choice.plan is basic.ALREADY_APPLIED:
             before = self._before(before.reads[0])
-        if before is None or not isinstance(before.subject, Layer) or before.subject.epilogue is None:
-            return None
-        if node not in self._annotations[before.node].activations:
+        if before is None or not before.finished or node not in self._annotations[before.node].activations:
             return None
         return self._step(node, Treatment.ABSORBED, basic.ALREADY_APPLIED, node.operands)
 
@@ -152,10 +151,7 @@ class StepChooser:
         legal = annotation.objection is None
         if node.outputs[0].constant or (legal and not annotation.off_npu and all(x.materialised for x in xs)):
             return self._kept(node)
-        passes = [each for each in self._passes if qualified_name(node) in each.ops]
-        # What a result leaves to its readers matters only where there is another plan to compare it with.
-        has_rivals = legal or len(passes) > 1 or self._device.is_conditional
-        choices, declines = self._operator_choices(node, passes, avoiding, _moves_left if has_rivals else nothing_left)
+        choices, declines = self._operators.priced(node, annotation, xs, avoiding)
         if legal and not choices:
             return self._kept(node)
         if not choices:
@@ -163,8 +159,9 @@ class StepChooser:
             symbolic = [annotation.objection] if isinstance(annotation.objection, NeedsSizes) else []
             # A pass that only fails to make the same operator again has nothing to add to the violation.
             telling = [each for each in declines if str(each) != str(annotation.objection)]
-            raise most_telling([*reversed(telling), *symbolic, no_rewrite])
-        if legal and (kept := self._kept_if_possible(node)):
+            raise most_telling([*telling, *symbolic, no_rewrite])
+        keeps_tiles = any(map(self._is_too_long_for_a_layer, xs)) and not all(each.cost.host_ops for each in choices)
+        if legal and not keeps_tiles and (kept := self._kept_if_possible(node)):
             if annotation.off_npu:
                 choices = [each for each in choices if self._objective.is_worth_it(each, kept.choice)]
             choices.append(kept.choice)
@@ -172,56 +169,15 @@ class StepChooser:
         if best.plan is basic.KEEP:
             return Step(node, Treatment.KEPT, best, node, node.operands, considered)
         self._require_data(best)
-        rounded_next = annotation.epilogue is not None
-        return Step(node, Treatment.OPERATOR, best, node, node.operands, considered, rounded_next=rounded_next)
+        step = Step(node, Treatment.OPERATOR, best, node, node.operands, considered)
+        return replace(step, rounded_next=annotation.site.epilogue is not None, finished=best.plan.finishes)
 
-    def _operator_choices(
-        self, node: Node, passes: Sequence[OperatorPass], avoiding: Collection[str], left_to_readers: LeftToReaders
-    ) -> tuple[list[Choice], list[Decline]]:
-        xs = [self._tensors[value] for value in node.operands]
-        choices: list[Choice] = []
-        declines: list[Decline] = []
-        for rule in sorted(passes, key=lambda each: each.last_resort):
-            if rule.last_resort and choices:
-                break
-            for plan in (each for each in self._plans_of(rule, node, xs) if each.label not in avoiding):
-                pricing = Pricing(self._search, node.name, elementwise_after=self._annotations[node].elementwise_after)
-                try:
-                    _require_known(node, sizes=not rule.any_size)
-                    choice = pricing.price(plan, node, xs, left_to_readers)
-                except Decline as decline:
-                    declines.append(decline)
-                    continue
-                for value, result in zip(node.outputs, choice.results, strict=False):
-                    assert result.dynamic or conforms(result.shape, value.shape), f"{rule.label} misshapes {node.name}"
-                choices.append(choice)
-        return choices, declines
-
-    def _plans_of(self, rule: OperatorPass, node: Node, xs: Sequence[Tensor]) -> Iterator[Plan]:
-        """On a tensor in parts, an operator becomes one for each part. On the host it is better to join them first."""
-        yield basic.by_pass(rule, gives_an_output=None in self._annotations[node].readers)
-        if any(isinstance(x, Joined) for x in xs) and not self._device.always_runs(qualified_name(node)):
-            yield basic.by_pass_on_whole_tensors(rule)
+    def _is_too_long_for_a_layer(self, x: Tensor) -> bool:
+        """Whether it is a sequence in tiles, which the next layer would only have to cut again."""
+        return isinstance(x, Joined) and x.tiles and len(x.shape) == 3 and not self._device.fits((1, 1, 1, x.shape[2]))
 
     def _kept_if_possible(self, node: Node) -> Step | None:
         try:
             return self._kept(node)
         except Decline:
             return None
-
-
-def _moves_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:
-    """Their nodes do not count, so a lazy result wins a tie: the next layer may cancel its moves."""
-    try:
-        return pricing.cost_of_reading(results)._replace(nodes=0)
-    except Decline:
-        return Cost()  # Whether any reader needs them is seen when one does.
-
-
-def _require_known(node: Node, sizes: bool) -> None:
-    """Nothing can infer the results of a custom operator, so its pass is trusted to know them."""
-    for value in (*node.operands, *(node.outputs if is_standard(node) else ())):
-        if value.name and value.dtype is None:
-            raise Decline(f"the type of {value.name!r} is not known")
-        if value.name and sizes and not is_static(value.shape):
-            raise Decline(f"{value.name!r} is empty") if 0 in (value.shape or ()) else NeedsSizes()

@@ -10,7 +10,7 @@ from typing import Literal
 
 from convlower.errors import ModelError
 from convlower.graph.ir import Shape
-from convlower.graph.physical import merges
+from convlower.graph.physical import fitting
 from convlower.onnx_io.io_record import IO_KEY, Arrangement, arrangements, to_lowered, to_source
 from convlower.onnx_io.stored import ModelLike, StoredModel
 
@@ -29,7 +29,7 @@ class Layout(Arrangement):
         rank = len(source_shape)
         if fits(source_shape) or rank < 4:
             return []
-        same = [cls(source_shape, tuple(range(rank)), shape) for shape in merges(source_shape)]
+        same = [cls(source_shape, tuple(range(rank)), shape) for shape in fitting(source_shape, fits)]
         perm, (batch, *middle, rows, columns) = (0, *range(2, rank - 2), 1, rank - 2, rank - 1), source_shape
         frames = [cls(source_shape, perm, (n, batch // n * prod(middle), rows, columns)) for n in (batch, 1)]
         default = [each for each in same if each.shape[2:] == (prod(source_shape[2:-1]), columns)]

@@ -40,9 +40,11 @@ class Manifest:
     cuts: Sequence[Cut] = ()
     optional_inputs: Sequence[str] = ()  # Those that have a default, which each part holds.
     sha256: Mapping[str, str] = field(default_factory=dict)  # Of each file, so that a later run knows its own.
+    stream: Mapping[str, Any] | None = None  # Of a step: its `convlower.stream` record.
 
     def to_json(self) -> bytes:
-        return (json.dumps(asdict(self), indent=1) + "\n").encode()
+        fields = {key: value for key, value in asdict(self).items() if value is not None}
+        return (json.dumps(fields, indent=1) + "\n").encode()
 
     def renamed(self, names: Mapping[str, str]) -> Manifest:
         """With other names for some of its files."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from onnx import helper
 
 from convlower.build import Builder, Tensor
+from convlower.build.arithmetic import one_operator
+from convlower.build.identities import IDENTITIES, restated
 from convlower.errors import Decline
 from convlower.graph.ir import Node
 from convlower.graph.ops import ELEMENTWISE, QDQ
@@ -15,7 +17,12 @@ from convlower.rules import operator_pass
 def elementwise(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if None in node.inputs:
         raise Decline(f"a {node.op} with one computed bound is not handled")
-    return b.elementwise(node.op, *xs, dtype=node.outputs[0].dtype, **node.attrs)
+    return one_operator(b, node.op, *xs, dtype=node.outputs[0].dtype, **node.attrs)
+
+
+@operator_pass(*IDENTITIES, any_size=True, substitute=True)
+def by_identity(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return restated(b, node.op, xs, node.attrs)
 
 
 @operator_pass(*QDQ)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from math import isfinite, pi, sqrt
+from math import pi, sqrt
 
 from convlower.build import Builder, Tensor
-from convlower.errors import Decline
 from convlower.graph.ir import Node
 from convlower.rules import operator_pass
 
@@ -56,17 +55,6 @@ def celu(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     # Dividing by alpha would overflow, so the straight part goes round it.
     curved = op("Clip", x, min=-_FLAT_EXP * alpha, max=0.0)
     return op("Add", op("Relu", x), op("Mul", op("Elu", op("Div", curved, alpha)), alpha))
-
-
-@operator_pass("Max", "Min")
-def bound_as_clip(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """Against one number, as some exporters spell ReLU6. NPUs that have no such Max or Min do have a Clip."""
-    if len(xs) == 2 and not b.device.always_runs(node.op):
-        for x, other in zip(xs, reversed(node.operands), strict=True):
-            bound = other.data.item() if other.data is not None and other.data.size == 1 else None
-            if isinstance(bound, float) and isfinite(bound) and x.shape == node.outputs[0].shape:
-                return b.elementwise("Clip", x, min=bound) if node.op == "Max" else b.elementwise("Clip", x, max=bound)
-    raise Decline(f"there is no rewrite for {node.op}")
 
 
 @operator_pass("GreaterOrEqual", "LessOrEqual", any_size=True)

@@ -7,13 +7,16 @@ from collections.abc import Collection
 import numpy as np
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.constants import data_of
+from convlower.build.declines import RoundedSteps
 from convlower.errors import Decline
-from convlower.graph.ir import UNKNOWN, Node
+from convlower.graph.ir import UNKNOWN, Array, Node
 from convlower.rules import operator_pass
 
 from .precision import can_widen, is_half, narrowed, widened
 
 _EPSILON = 1e-5
+_LARGEST_MEAN = 16  # In spreads. Taken away after the product, a larger one would cancel the result's digits.
 _PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for each group.
 
 
@@ -21,6 +24,30 @@ _PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for 
 def per_position(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     _single_output(node)
     return b.per_position(xs[0], lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+
+
+@operator_pass("BatchNormalization", substitute=True)
+def batch_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    if b.site.quantized:
+        raise RoundedSteps
+    x, (offset, gain, shift) = xs[0], batch_norm_terms(b, node, xs)
+    if offset.any():
+        x = b.elementwise("Add", x, b.reshape(View.of(b.constant(offset, x.dtype)), (-1, *[1] * (len(x.shape) - 2))))
+    return _scaled_by_channel(b, x, *(View.of(b.constant(each, x.dtype)) for each in (gain, shift)))
+
+
+def batch_norm_terms(b: Builder, node: Node, xs: list[Tensor]) -> tuple[Array, Array, Array]:
+    """It is `(x + offset) * gain + shift`. The offset is zero where the shift can take the mean without loss."""
+    _single_output(node)
+    given = [data.astype(np.float64) for data in map(data_of, xs[1:]) if data is not None]
+    if len(given) < 4 or (given[3] + (epsilon := node.attrs.get("epsilon", _EPSILON)) <= 0).any():
+        raise Decline("its statistics are computed at run time, or give no finite factor")
+    scale, bias, mean, variance = given
+    spread = np.sqrt(variance + epsilon)
+    if is_half(b, xs[0]) and np.abs(scale / spread).max() > np.finfo(np.float16).max:
+        raise Decline("its factor is past float16's range")
+    offset = -mean * (np.abs(mean) > _LARGEST_MEAN * spread)
+    return offset, scale / spread, bias - (mean + offset) * scale / spread
 
 
 @operator_pass("InstanceNormalization")

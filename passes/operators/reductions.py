@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import pairwise
+from math import prod
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.declines import DoesNotApply
+from convlower.build.pooling import POOLED, reduce_by_pool
+from convlower.build.trials import by_trial
 from convlower.errors import Decline
 from convlower.graph.forms import inverse, resized
 from convlower.graph.ir import Node, Shape, Value
 from convlower.graph.ops import REDUCTIONS, SOFTMAXES
 from convlower.rules import operator_pass
 
+from .precision import narrowed, widened
 from .shapes import all_known, known, out_shape
 
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
@@ -18,14 +24,39 @@ _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"
 
 @operator_pass(*REDUCTIONS)
 def reduce(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    if (axes := reduced_axes(node)) or not node.attrs.get("noop_with_empty_axes"):
+        return b.reshape(b.reduce(node.op, xs[0], axes), out_shape(node))
+    if node.op in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
+        return xs[0]
+    raise Decline(f"runtimes disagree on {node.op} with no axes")
+
+
+@operator_pass(*POOLED, *_GLOBAL_POOLS, substitute=True, finishes=True)
+def by_pool(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    op = _GLOBAL_POOLS.get(node.op, node.op)
+    return b.reshape(reduce_by_pool(b, op, xs[0], reduced_axes(node), b.site.epilogue), out_shape(node))
+
+
+@operator_pass("ReduceL1", "ReduceL2", "ReduceSumSquare", substitute=True)
+def norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """No square is larger than their sum, but the sum may be far larger than its root."""
+    if b.site.quantized or xs[0].dtype.kind != "f" or not (axes := reduced_axes(node)):
+        raise Decline("only one of floats, over some axes, is taken apart")
+    x = widened(b, xs[0]) if node.op == "ReduceL2" else xs[0]
+    terms = b.elementwise("Abs", x) if node.op == "ReduceL1" else b.elementwise("Mul", x, x)
+    total = b.reduce("ReduceSum", terms, axes)
+    if node.op == "ReduceL2":
+        total = narrowed(b, b.elementwise("Sqrt", total), xs[0])
+    return b.reshape(total, out_shape(node))
+
+
+def reduced_axes(node: Node) -> list[int]:
     all_known(node)
-    (x,), rank = xs, len(xs[0].shape)
-    axes = {axis % rank for axis in node.attrs.get("axes", ())}
-    if not axes and node.attrs.get("noop_with_empty_axes"):
-        if node.op in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
-            return x
-        raise Decline(f"runtimes disagree on {node.op} with no axes")
-    return b.reshape(b.reduce(node.op, x, axes or range(rank)), out_shape(node))
+    rank = len(node.operands[0].shape or ())
+    if node.op in _GLOBAL_POOLS:
+        return list(range(2, rank))
+    named = sorted({axis % rank for axis in node.attrs.get("axes", ())})
+    return named if named or node.attrs.get("noop_with_empty_axes") else list(range(rank))
 
 
 @operator_pass(*_GLOBAL_POOLS, "GlobalLpPool")
@@ -66,6 +97,27 @@ def along_one_axis(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
         return b.emit(node.op, [value], resized(shape, axes[0], 1) if picks else shape, node.outputs[0].dtype, **attrs)
 
     return b.reshape(b.across(xs[0], [axis % len(xs[0].shape)], compute, whole=True), out_shape(node))
+
+
+@operator_pass(*SOFTMAXES, *REDUCTIONS, "ArgMax", "ArgMin", substitute=True)
+def on_another_axis(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Some NPUs work along the rows only, or the channels, or the columns."""
+    (x, *_), is_reduction = xs, node.op in REDUCTIONS
+    axes = reduced_axes(node) if is_reduction else [node.attrs.get("axis", 0) % len(x.shape)]
+    flattens = node.op in SOFTMAXES and ("flatten" in node.attrs or b.device.settings.opset < 13)
+    if not b.device.runs(node.op) or flattens or not axes or axes[-1] - axes[0] >= len(axes):
+        raise DoesNotApply
+    outer, length, inner = (prod(x.shape[a:z]) for a, z in pairwise([0, axes[0], axes[-1] + 1, len(x.shape)]))
+    result_length = length if node.op in SOFTMAXES else 1
+
+    def along(b: Builder, perm: Shape) -> Tensor:
+        maps, axis = b.transpose(b.reshape(x, (1, outer, length, inner)), perm), perm.index(2)
+        attrs = node.attrs | ({"axes": (axis,)} if is_reduction else {"axis": axis})
+        attrs |= {} if node.op in SOFTMAXES else {"keepdims": 1}
+        y = b.emit(node.op, [b.value(maps)], resized(maps.shape, axis, result_length), node.outputs[0].dtype, **attrs)
+        return b.reshape(b.contiguous(b.transpose(View.of(y), inverse(perm))), out_shape(node))
+
+    return by_trial(b, [partial(along, perm=perm) for perm in ((0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 3, 2))])
 
 
 @operator_pass("TopK")

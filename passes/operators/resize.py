@@ -5,36 +5,30 @@ Each step is the same operator with the same attributes, so the runtime's coordi
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from convlower.build import Builder, Joined, Tensor, View
+from convlower.build import Builder, Joined, Tensor
 from convlower.build.quantization import quantize_between_steps
+from convlower.build.tiles import in_tiles
 from convlower.errors import Decline
-from convlower.graph.ir import Node, Shape
+from convlower.graph.ir import Array, Node, Shape
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel
 from convlower.rules import operator_pass
 
+from .matrices import require_small_matrix
 from .shapes import all_known, out_shape
 
 
 @operator_pass("Resize")
 def resize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    all_known(node)
     (x,), shape, rank = xs, out_shape(node), len(xs[0].shape)
-    attrs = {name: value for name, value in node.attrs.items() if name not in ("roi", "scales", "sizes", "axes")}
-    if (
-        attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-        or attrs.pop("keep_aspect_ratio_policy", "stretch") != "stretch"
-    ):
-        raise Decline("a Resize that crops, or keeps the aspect ratio, is not handled")
-    named = [axis % rank for axis in node.attrs.get("axes") or range(rank)]
-    scales = dict(zip(named, node.attrs["scales"], strict=True)) if node.attrs.get("scales") else None
-    changed = [axis for axis in range(rank) if shape[axis] != x.shape[axis] or (scales and scales.get(axis, 1) != 1)]
+    attrs, scales, changed = _parsed(node)
     if shape == x.shape:
         return x
     last_two = [axis for axis in changed if axis >= max(rank - 2, 2)]
@@ -52,6 +46,54 @@ def resize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return x
 
 
+def resize_matrices(node: Node, opset: int) -> dict[int, Array]:
+    """What it does along each axis. The runtime's answer to an impulse at each position tells."""
+    (attrs, scales, changed), before, after = _parsed(node), node.operands[0].shape or (), out_shape(node)
+    return {
+        axis: _impulse_responses(before[axis], after[axis], (scales or {}).get(axis), tuple(attrs.items()), opset)
+        for axis in (changed if before != after else ())
+    }
+
+
+@lru_cache(maxsize=16)
+def _impulse_responses(
+    size: int, goal: int, scale: float | None, attrs: tuple[tuple[str, Any], ...], opset: int
+) -> Array:
+    require_small_matrix(goal, size)
+    return _resized_rows(np.eye(size, dtype=np.float32), goal, scale, dict(attrs), opset).T
+
+
+def _resized_rows(rows: Array, goal: int, scale: float | None, attrs: dict[str, Any], opset: int) -> Array:
+    """A last axis is doubled too, since the runtime copies a tensor whose shape stays, whatever the scale."""
+    inputs = ["rows", "none", "none", "extent"] if scale is None else ["rows", "none", "extent"]
+    graph = helper.make_graph([helper.make_node("Resize", inputs, ["resized"], **attrs)], "resize", [], [])
+    model = StoredModel(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))
+    model.add_initializer("rows", rows[None, :, :, None])
+    model.add_initializer("none", np.zeros(0, np.float32))
+    extent = np.array((1, len(rows), goal, 2), np.int64) if scale is None else np.array((1, 1, scale, 2), np.float32)
+    model.add_initializer("extent", extent)
+    try:
+        return np.asarray(Session(model, ["resized"], threads=1).run({})["resized"][0, :, :, 0])
+    except RunError as error:
+        raise Decline(f"onnxruntime cannot run it: {error}") from error
+
+
+def _parsed(node: Node) -> tuple[dict[str, Any], dict[int, float] | None, list[int]]:
+    """The attributes that hold for every axis, the scales if it has any, and the axes that it changes."""
+    all_known(node)
+    before, after = node.operands[0].shape or (), out_shape(node)
+    attrs = {name: value for name, value in node.attrs.items() if name not in ("roi", "scales", "sizes", "axes")}
+    if (
+        attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        or attrs.pop("keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
+        raise Decline("a Resize that crops, or keeps the aspect ratio, is not handled")
+    axes = range(len(before))
+    named = [axes[axis] for axis in node.attrs.get("axes") or axes]
+    scales = dict(zip(named, node.attrs["scales"], strict=True)) if node.attrs.get("scales") else None
+    return attrs, scales, [axis for axis in axes if after[axis] != before[axis] or (scales or {}).get(axis, 1) != 1]
+
+
 class _Step:
     """The Resize of one axis, or of the last two."""
 
@@ -63,30 +105,19 @@ class _Step:
     def applied(self, x: Tensor) -> Tensor:
         b, first = self._b, self._axes[0]
         if isinstance(x, Joined) and x.axis not in self._axes:
-            return b.concat([self.applied(part) for part in x.parts], x.axis)
+            return b.rejoin(x, [self.applied(part) for part in x.parts])
         result = tuple(self._goal[axis] if axis in self._axes else size for axis, size in enumerate(x.shape))
         rows = first - 1 if first == len(x.shape) - 1 else first
         before, after = ((1, prod(each[:rows]), each[rows], prod(each[rows + 1 :])) for each in (x.shape, result))
         attrs = self._attrs | self._extent(after, {axis - rows + 2: axis for axis in self._axes})
-        return View(b.emit("Resize", [b.value(x, before)], after, **attrs), result)
+        return b.reshape(in_tiles(b, "Resize", [b.reshape(b.contiguous(x), before)], after, attrs), result)
 
     def picked(self, x: Tensor) -> Tensor:
         """Nearest frames are the frames themselves. Resizing their numbers tells which."""
         (axis,) = self._axes
-        numbers = np.arange(x.shape[axis], dtype=np.float32).reshape(1, 1, -1, 1)
-        ((name, extent),) = self._extent((1, 1, self._goal[axis], 1), {2: axis}).items()
-        inputs = ["numbers", "none", "scales"] if name == "scales" else ["numbers", "none", "none", "sizes"]
-        graph = helper.make_graph([helper.make_node("Resize", inputs, ["picks"], **self._attrs)], "picks", [], [])
-        model = StoredModel(
-            helper.make_model(graph, opset_imports=[helper.make_opsetid("", self._b.device.settings.source_opset)])
-        )
-        model.add_initializer("numbers", numbers)
-        model.add_initializer("none", np.zeros(0, np.float32))
-        model.add_initializer(name, np.array(extent, np.float32 if name == "scales" else np.int64))
-        try:
-            picks = Session(model, ["picks"], threads=1).run({})["picks"]
-        except RunError as error:
-            raise Decline(f"onnxruntime cannot run it: {error}") from error
+        scale = None if self._scales is None else self._scales[axis]
+        numbers = np.arange(x.shape[axis], dtype=np.float32)[None]
+        picks = _resized_rows(numbers, self._goal[axis], scale, self._attrs, self._b.device.settings.source_opset)
         return self._b.take(x, axis, picks.astype(int).ravel().tolist())
 
     def _extent(self, shape: Shape, source_axes: dict[int, int]) -> dict[str, Any]:

@@ -61,14 +61,19 @@ def split(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
 
 @operator_pass("Slice")
 def slice_(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.slice(xs[0], sliced_runs(node))
+
+
+def sliced_runs(node: Node) -> dict[int, range]:
+    """The positions that a Slice keeps of each axis that it changes."""
     all_known(node)
-    shape, starts = xs[0].shape, node.attrs["starts"]
+    shape, starts = node.operands[0].shape or (), node.attrs["starts"]
     axes, steps = node.attrs.get("axes") or range(len(starts)), node.attrs.get("steps") or [1] * len(starts)
     runs = {}
     for axis, start, step in zip(axes, starts, steps, strict=True):
         first = min(max(start + shape[axis] * (start < 0), 0), shape[axis] - 1)
         runs[axis % len(shape)] = range(first, first + out_shape(node)[axis] * step, step)
-    return b.slice(xs[0], runs)
+    return {axis: run for axis, run in runs.items() if run != range(shape[axis])}
 
 
 @operator_pass("Pad")

@@ -65,6 +65,13 @@ def keep_layout(conv: Conv, device: Device) -> Iterator[Plan]:
         yield plan("in its input's layout", _as_stored)
 
 
+@window_pass(Conv, Stage.FORM, again=True)
+def merge_transposed_groups(conv: Conv, device: Device) -> Iterator[Plan]:
+    """The rules for groups come later, and see only ordinary windows."""
+    if conv.transposed and not device.takes(conv) and device.takes(conv.without_weights().merged(conv.groups)):
+        yield plan("as one dense group", lambda b, conv, x: b.apply(conv.merged(conv.groups), x))
+
+
 def _reshaped(b: Builder, layer: Layer, x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
     flat = layer.on(axes)
     return b.reshape(b.apply(flat, b.reshape(x, flat.in_shape)), layer.out_shape)

@@ -99,9 +99,15 @@ def split_pool(pool: Pool, device: Device) -> Iterator[Plan]:
         return
     found = {_largest_piece(pool, unit) for unit in device.units(pool)}
     for lengths in sorted({*found, (1, 1)} - {pool.kernel}, reverse=True):
-        pieces = list(map(chunks, pool.kernel, lengths))
+        pieces = [_pieces(pool, kernel, length) for kernel, length in zip(pool.kernel, lengths, strict=True)]
         if min(pool.kernel) == 1 or prod(map(len, pieces)) <= _MOST_PIECES:
             yield plan(f"pieces of {by(lengths)}", _in_pieces, pieces)
+
+
+def _pieces(pool: Pool, kernel: int, length: int) -> list[range]:
+    """A maximum may see a tap twice, so its last piece overlaps the one before, and is as long."""
+    pieces = chunks(kernel, length)
+    return [*pieces[:-1], range(kernel - length, kernel)] if pool.kind == "max" else pieces
 
 
 def _largest_piece(pool: Pool, unit: Unit) -> tuple[int, ...]:

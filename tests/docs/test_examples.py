@@ -45,8 +45,7 @@ def test_the_vendors_passes_are_found_and_used(installed):
     model = net.model(net.Div(x, net.weights(4, 1, 1), name="scale"))
     onnx.save(model, "model.onnx")
     profile = VENDOR / "wide_chip.yaml"
-    with pytest.raises(convlower.NotLegalError, match="Div"):
-        convlower.compile(model, profile)
+    assert "turned on its side" not in {layer.outcome for layer in convlower.compile(model, profile).report.layers}
 
     python("-m", "convlower", "compile", "model.onnx", "-t", profile, "--report", "report.json", path=installed)
     outcomes = {layer["name"]: layer["outcome"] for layer in json.loads(Path("report.json").read_text())["layers"]}

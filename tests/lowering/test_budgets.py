@@ -79,7 +79,7 @@ def test_the_nodes_do_not_grow_with_a_large_batch(layer):
 def test_a_huge_stack_is_made_a_few_groups_at_a_time(monkeypatch):
     monkeypatch.setattr(kernel, "_LARGEST_STACK", 2 * 4 * 64)
     model = single_conv((1, 6, 8, 8), 6, 1, 6, 6, group=6)
-    assert ops(lowered(model, target(conv={"kernel": [3]}, ops={"Add": False})).model)["Conv"] == 3
+    assert ops(lowered(model, target(conv={"kernel": [3]}, ops={"Add": False, "Sub": False})).model)["Conv"] == 3
 
 
 def test_a_graph_that_is_far_over_is_not_built():

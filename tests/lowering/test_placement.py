@@ -86,10 +86,10 @@ def test_a_condition_sends_to_the_host_or_forbids(conditions, meeting, missing):
 
 
 def test_a_symbolic_size_meets_no_condition():
-    model = single(lambda net, x: net.Relu(x), (1, 8, "H", 6))
-    assert on_host(model, target(ops={"Relu": {"npu_if": {"input.shape[2]": {"max": 100}}}})) == ["Relu"]
+    model = single(lambda net, x: net.Erf(x), (1, 8, "H", 6))
+    assert on_host(model, target(ops={"Erf": {"npu_if": {"input.shape[2]": {"max": 100}}}})) == ["Erf"]
     with pytest.raises(convlower.InputError, match="--input-shape"):
-        convlower.compile(model, target(ops={"Relu": {"legal_if": {"input.size": {"max": 100}}}}))
+        convlower.compile(model, target(ops={"Erf": {"legal_if": {"input.size": {"max": 100}}}}))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_host_operator_is_rewritten_only_where_that_pays():
     free_host = {"host_penalty": 0, "host_cycles_per_byte": 0}
     for profile, optimize in [
         (target(ops={"HardSwish": "host"}), False),
-        (target(ops={"HardSwish": "host", "HardSigmoid": "host"}), True),
+        (target(ops={"HardSwish": "host", "Mul": "host"}), True),
         (target(ops={"HardSwish": "host"}, cost=free_host), True),
     ]:
         assert ops(lowered(model, profile, optimize=optimize).model) == {"HardSwish": 1}
@@ -233,7 +233,7 @@ def test_a_refusal_gives_each_cause_once_and_the_way_out():
 def test_it_names_the_operator_that_would_unlock_a_rewrite_only_if_that_is_all():
     model = single(lambda net, x: net.Gelu(x), opset=20)
     assert "could be rewritten if the target had Erf" in refusal(model, target(ops={"Gelu": False, "Erf": False}))
-    assert "its rewrite needs Div" in refusal(model, target(ops={"Gelu": False, "Erf": False, "Div": False}))
+    assert "its rewrite needs Erf" in refusal(model, target(ops={"Gelu": False, "Erf": False, "Mul": False}))
 
 
 def test_of_two_near_alternatives_the_reason_quotes_the_fuller():
@@ -291,7 +291,7 @@ def test_a_fused_pattern_is_on_the_npu(fusion, pattern, lookalike):
 
 
 def test_a_bound_against_one_number_becomes_a_clip():
-    profile = target(ops={"Max": "host", "Min": "host"})
+    profile = target(ops={"Max": "host", "Min": "host"}, pool=False)
     assert lowered(single(lambda net, x: net.Max(-0.25, net.Min(x, 0.5))), profile).report.host == []
     by_column = single(lambda net, x: net.Min(x, np.arange(6.0)))
     assert [each.op for each in lowered(by_column, profile).report.host] == ["Min"]

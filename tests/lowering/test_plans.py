@@ -107,32 +107,33 @@ def test_a_plan_can_be_emitted_twice():
     assert [(node.op, node.attrs) for node in first.graph.nodes] == [(n.op, n.attrs) for n in second.graph.nodes]
 
 
-def tanh_by(name, steps, **keywords):
+def sinh_by(name, steps, **keywords):
     def lower(b, node, xs):
-        y = b.elementwise("Sub", b.elementwise("Mul", b.elementwise("Sigmoid", b.elementwise("Mul", xs[0], 2)), 2), 1)
+        y = b.elementwise("Mul", b.elementwise("Tanh", xs[0]), b.elementwise("Cosh", xs[0]))
         return reduce(lambda y, op: b.elementwise(op, y), ["Neg"] * steps, y)
 
     lower.__name__ = name
-    return operator_pass("Tanh", **keywords)(lower)
+    return operator_pass("Sinh", **keywords)(lower)
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_operator_passes_compete_on_cost(order):
     net = Net()
-    passes = [tanh_by("long", 2), tanh_by("short", 0)][::order]
-    result = convlower.compile(net.model(net.Tanh(net.input(1, 8))), target(ops={"Tanh": False}), passes=passes)
+    passes = [sinh_by("long", 2), sinh_by("short", 0)][::order]
+    model = net.model(net.Sinh(net.input(1, 8)))
+    result = convlower.compile(model, target(ops={"Sinh": False}), passes=passes)
     (layer,) = result.report.layers
-    assert (layer.outcome, layer.choice.nodes, layer.runner_up.plan, layer.runner_up.nodes) == ("short", 4, "long", 6)
+    assert (layer.outcome, layer.choice.nodes, layer.runner_up.plan, layer.runner_up.nodes) == ("short", 3, "long", 5)
 
 
 def test_a_last_resort_is_asked_only_if_the_others_decline():
-    @operator_pass("Tanh")
+    @operator_pass("Sinh")
     def unwilling(b, node, xs):
         raise Decline("no")
 
-    net, resort = Net(), tanh_by("resort", 0, last_resort=True)
-    model, profile = net.model(net.Tanh(net.input(1, 8))), target(ops={"Tanh": False})
-    for other, winner in ((tanh_by("long", 2), "long"), (unwilling, "resort")):
+    net, resort = Net(), sinh_by("resort", 0, last_resort=True)
+    model, profile = net.model(net.Sinh(net.input(1, 8))), target(ops={"Sinh": False})
+    for other, winner in ((sinh_by("long", 2), "long"), (unwilling, "resort")):
         assert convlower.compile(model, profile, passes=[resort, other]).report.layers[0].outcome == winner
 
 
@@ -199,8 +200,8 @@ def test_a_layout_that_cannot_be_made_gives_way_to_the_next():
 def test_a_retreat_from_joining_first_ends():
     net = Net()
     a, b = (net.Unsqueeze(net.input(1, 2, 4, 4), [2]) for _ in range(2))
-    profile = target(tensor={"rank": {"max": 4}, "height": {"max": 4}}, ops=NO_MOVES | {"Sigmoid": "host"})
-    assert ops(lowered(net.model(net.Sigmoid(net.Concat(a, b, axis=2))), profile).model)["Sigmoid"] == 1
+    profile = target(tensor={"rank": {"max": 4}, "height": {"max": 4}}, ops=NO_MOVES | {"Erf": "host"})
+    assert ops(lowered(net.model(net.Erf(net.Concat(a, b, axis=2))), profile).model)["Erf"] == 1
 
 
 def test_every_pass_that_is_written_is_listed():

@@ -10,7 +10,7 @@ from support.layers import random_layer
 from support.targets import random_target
 
 import convlower
-from convlower.profile import Limit, OpLimits, builtin_names
+from convlower.profile import Limit, builtin_names
 
 
 def seeds(count):
@@ -43,8 +43,6 @@ def test_quantized_layer_stays_exact_and_in_integers(seed):
 @pytest.mark.parametrize("seed", seeds(8))
 def test_float_layer_on_a_built_in_profile(name, seed):
     case, target = random_layer(np.random.default_rng([3, seed, *name.encode()])), convlower.load_target(name)
-    if name == "nvdla-large":  # The pieces of a MaxPool are joined by Max, which it has in float16 only.
-        target = target.model_copy(update={"ops": {**target.ops, "Max": OpLimits()}})
     check(case, target, twice=False)
 
 

@@ -33,6 +33,19 @@ TINY = target(
 )
 
 
+def bare(*ops, **sections):
+    """Small convolutions and pools, a few moves, these operators, and nothing else."""
+    moves = ("Concat", "Reshape", "Pad", "QuantizeLinear", "DequantizeLinear")
+    defaults = {
+        "conv": {"kernel": [1, 3], "stride": [1, 2], "dilation": [1], "groups": [1]},
+        "depthwise": {"kernel": [3], "stride": [1, 2], "dilation": [1]},
+        "pool": {"kernel": [2], "stride": [2], "pad": [0]},
+        "other_ops": False,
+        "ops": dict.fromkeys((*moves, *ops), True) | {"Slice": {"step": [1]}} | sections.pop("ops", {}),
+    }
+    return target(**defaults | sections)
+
+
 def random_target(rng, exact=False):
     """With `exact`, no limit forces partial sums out of a quantized layer."""
 

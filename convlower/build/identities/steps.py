@@ -1,0 +1,121 @@
+"""Carrying out identities. A step may itself need one, but never of an operator that is already being said."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf, isfinite
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convlower.build.arithmetic import as_tensors, one_operator
+from convlower.build.constants import number_of
+from convlower.build.declines import DoesNotApply, RoundedSteps
+from convlower.build.nodes import quantized_number
+from convlower.build.trials import Spelling, by_trial
+from convlower.errors import Decline, NeedsOperator
+from convlower.graph.forms import Tensor, View
+from convlower.graph.ir import Array, QuantParams
+
+if TYPE_CHECKING:
+    from convlower.build.builder import Builder
+
+# It gets a Steps, the operands and the attributes. It gives None, before any step, if it does not apply to them.
+Identity = Callable[..., Tensor | None]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Calling it takes one step: `op("Relu", x)`."""
+
+    b: Builder
+    identities: Mapping[str, Sequence[Identity]]
+    saying: tuple[str, ...] = ()  # The operators whose identities this step is within, outermost first.
+    results: dict[Tensor, QuantParams | None] = field(default_factory=dict)  # With the quantization that holds each.
+
+    def __call__(self, op: str, *operands: Tensor | float, **attrs: Any) -> Tensor:
+        xs = as_tensors(self.b, operands)
+        if not self.b.site.quantized:
+            return self.say(op, xs, attrs)
+        xs = self._in_integers(xs)
+        y = self.say(op, xs, attrs)
+        self.results[y] = _exact_quantization(op, xs, attrs)
+        return y
+
+    def say(self, op: str, xs: Sequence[Tensor], attrs: dict[str, Any], as_itself: bool = True) -> Tensor:
+        def itself(b: Builder) -> Tensor:
+            return one_operator(b, op, *xs, **attrs)
+
+        def by(identity: Identity, b: Builder) -> Tensor | None:
+            return identity(replace(self, b=b, saying=(*self.saying, op)), *xs, **attrs)
+
+        def no_identity(b: Builder) -> Tensor:
+            raise DoesNotApply
+
+        holds = op not in self.saying and xs[0].dtype.kind == "f"
+        spellings: list[Spelling[Tensor]] = [partial(by, each) for each in self.identities.get(op, ()) if holds]
+        if as_itself and (self.b.device.op_limits(op) is not None or not spellings):
+            spellings.insert(0, itself)
+        try:
+            return by_trial(self.b, [*spellings, no_identity], reason=_most_telling)
+        except Decline as decline:
+            if self.b.device.op_limits(op) is None and not isinstance(decline, RoundedSteps):
+                raise NeedsOperator(op) from None
+            raise
+
+    def clip(self, x: Tensor, low: float = -inf, high: float = inf) -> Tensor:
+        """A bound that is left out is the largest finite number, so one is only left out if `x` is finite."""
+        bounds = {"min": low, "max": high}.items()
+        return self(
+            "Clip", x, **{key: bound for key, bound in bounds if isfinite(bound) or not self.b.site.data.finite}
+        )
+
+    def is_half(self, x: Tensor) -> bool:
+        return x.quant is None and self.b.device.computes_in_half(x.dtype)
+
+    def is_illegal(self) -> bool:
+        """Whether the target has no place at all for the operator that is being said, not even on the host."""
+        return self.b.device.op_limits(self.saying[0]) is None
+
+    def known(self, data: Array, like: Tensor) -> Tensor:
+        return View.of(self.b.constant(data, like.dtype))
+
+    def rounded(self, x: Tensor) -> Tensor:
+        """The result of an earlier step, in the integers that hold it exactly. Anything else stays as it is."""
+        if x not in self.results:
+            return x
+        if (quant := self.results[x]) is None:
+            raise RoundedSteps
+        return self.b.fake_quantize(x, quant)
+
+    def _in_integers(self, xs: Sequence[Tensor]) -> list[Tensor]:
+        xs = [self.rounded(x) for x in xs]
+        if (like := next((x.quant for x in xs if x.quant), None)) is None:
+            return xs  # A layer's sum, which is not rounded yet. One step can stand in for its activation.
+        return [x if x.quant else self._quantized_constant(x, like) for x in xs]
+
+    def _quantized_constant(self, x: Tensor, like: QuantParams) -> Tensor:
+        if (number := number_of(x)) is None:
+            raise RoundedSteps
+        return View(quantized_number(self.b, number, like, x.dtype), x.shape)
+
+
+def _most_telling(declines: Sequence[Decline]) -> Decline:
+    return max(declines, key=lambda each: isinstance(each, RoundedSteps))
+
+
+def _exact_quantization(op: str, xs: Sequence[Tensor], attrs: dict[str, Any]) -> QuantParams | None:
+    """One that holds every result of the step, if there is any."""
+    if (quant := xs[0].quant) is None:
+        return None
+    if op == "Relu" or (op == "Clip" and all(bound in (0, inf, -inf) for bound in attrs.values())):
+        return quant
+    if op in ("Max", "Min") and all(x.quant == quant for x in xs):
+        return quant
+    factor = -1 if op == "Neg" else number_of(xs[1]) if op == "Mul" else None
+    if not factor:
+        return None
+    signed = quant if factor > 0 else quant.mirrored()
+    return replace(signed, scale=float(np.asarray(quant.scale * abs(factor), xs[0].dtype)))

@@ -1,0 +1,148 @@
+"""Operators that mix or scale channels, as convolutions with the same weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from convlower.build import Builder, Tensor
+from convlower.build.constants import data_of
+from convlower.build.declines import DoesNotApply
+from convlower.errors import Decline
+from convlower.geometry import Axis, TransposedAxis
+from convlower.graph.ir import Array, Node, Value
+from convlower.layers.filters import Filters
+from convlower.layers.quantization import stored_form
+from convlower.rules import operator_pass
+
+from .matrices import convolve, dense, filters_of, require_small_matrix
+from .norms import batch_norm_terms
+from .shapes import out_shape
+
+_MOST_MOVED_CHANNELS = 256  # A one-hot Conv does this many multiplications for each element that it moves.
+
+
+@operator_pass("Gemm", "MatMul", substitute=True, finishes=True)
+def product_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """With a constant matrix on one side, the axis that is summed over is the channels of a 1x1 Conv."""
+    sides = zip(xs[:2], ("transA", "transB"), strict=True)
+    left, right = (b.transpose(x, (1, 0)) if node.attrs.get(key) else x for x, key in sides)
+    if node.operands[1].constant:
+        x, axis = left, len(left.shape) - 1
+        filters = _matrix(node.operands[1], outputs_first=bool(node.attrs.get("transB")))
+    elif node.operands[0].constant:
+        x, axis = right, max(len(right.shape) - 2, 0)
+        filters = _matrix(node.operands[0], outputs_first=not node.attrs.get("transA"))
+    else:
+        raise Decline("both of its operands are computed at run time, and a Conv's weights are constant")
+    alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
+    if alpha != 1:
+        filters = replace(filters, values=_times(filters.values, alpha, quantized=filters.scales is not None))
+    if len(xs) < 3 or beta == 0:
+        return b.reshape(dense(b, x, axis, filters, b.site.epilogue, own_zeros=True), out_shape(node))
+    bias = node.operands[2]
+    if bias.constant and axis == 1 and xs[2].shape in ((), (1,), filters.values.shape[:1], (1, len(filters.values))):
+        numbers, scales = stored_form(bias, filter_axis=len(xs[2].shape) - 1)
+        numbers = np.resize(_times(numbers, beta, quantized=scales is not None), len(filters.values))
+        return dense(b, x, axis, replace(filters, bias=numbers, bias_scales=scales), b.site.epilogue, own_zeros=True)
+    if b.site.quantized:
+        raise Decline("in integers, what it adds must be one constant for each column")
+    added = xs[2] if beta == 1 else b.elementwise("Mul", xs[2], beta)
+    return b.elementwise("Add", dense(b, x, axis, filters, None, own_zeros=True), added)
+
+
+def _matrix(weights: Value, outputs_first: bool) -> Filters:
+    shape = weights.shape or ()
+    if set(shape[:-2]) - {1}:
+        raise Decline("it has a matrix for each sample")
+    values, scales = stored_form(weights, filter_axis=len(shape) - (2 if outputs_first else 1))
+    matrix = values.reshape(1, -1) if len(shape) == 1 else values.reshape(shape[-2:])
+    return Filters.stored(weights.name, matrix if outputs_first or len(shape) == 1 else matrix.T, scales, None, None)
+
+
+def _times(numbers: Array, factor: float, quantized: bool) -> Array:
+    if factor == 1:
+        return numbers
+    scaled = numbers.astype(np.float64) * factor
+    if quantized or numbers.dtype.kind != "f" or np.abs(scaled).max() > np.finfo(numbers.dtype).max:
+        raise Decline("its weights cannot hold its alpha or beta")
+    return scaled.astype(numbers.dtype)
+
+
+@operator_pass("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub", substitute=True, finishes=True)
+def scale_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """`x * gain + shift`, with one of each for a channel, is a depthwise Conv of one tap."""
+    x, gain, shift = _affine(b, node, xs)
+    if x.shape != out_shape(node) or len(x.shape) < 2 or not np.isfinite([gain.max(), gain.min(), shift.sum()]).all():
+        raise DoesNotApply
+    gain, shift = (np.resize(each, x.shape[1]) for each in (gain, shift))
+    filters = filters_of(gain.reshape(-1, 1, 1, 1), x, shift if shift.any() else None)
+    return b.per_position(
+        x, lambda maps: convolve(b, maps, list(map(Axis, maps.shape[2:])), filters, b.site.epilogue, own_zeros=True)
+    )
+
+
+def _affine(b: Builder, node: Node, xs: list[Tensor]) -> tuple[Tensor, Array, Array]:
+    one, zero = np.ones(1), np.zeros(1)
+    if node.op == "Neg":
+        return xs[0], -one, zero
+    if node.op == "BatchNormalization":
+        offset, gain, shift = batch_norm_terms(b, node, xs)
+        if offset.any():
+            raise Decline("its mean is too large to go into a bias")
+        return xs[0], gain, shift
+    first = data_of(xs[0]) is not None
+    x, data = (xs[1], data_of(xs[0])) if first else (xs[0], data_of(xs[1]))
+    wide = [] if data is None else [axis - data.ndim for axis, size in enumerate(data.shape) if size > 1]
+    if data is None or wide not in ([], [1 - len(x.shape)]) or (node.op == "Div" and (first or b.site.jumps_next)):
+        raise DoesNotApply
+    c = data.ravel().astype(np.float64)
+    if node.op == "Div":
+        floats = np.finfo(np.float16 if b.device.computes_in_half(x.dtype) else np.float32)
+        if np.abs(c).min() < 1 / float(floats.max) or np.abs(c).max() > 1 / float(floats.smallest_normal):
+            raise Decline("its divisor's inverse is out of range")
+        return x, 1 / c, zero
+    return {"Add": (x, one, c), "Mul": (x, c, zero), "Sub": (x, -one, c) if first else (x, one, -c)}[node.op]
+
+
+@operator_pass("Add", "Sub", substitute=True, finishes=True)
+def sum_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """x + y = conv(concat(x, y), [I I])"""
+    x, y = xs
+    if x.shape != y.shape or len(x.shape) < 2 or x.quant != y.quant:
+        raise DoesNotApply
+    require_small_matrix(2, x.shape[1], x.shape[1])
+    identity = np.eye(x.shape[1])
+    matrix = np.hstack([identity, -identity if node.op == "Sub" else identity])
+    return dense(b, b.concat([x, y], 1), 1, filters_of(matrix, x), b.site.epilogue)
+
+
+@operator_pass("DepthToSpace", "SpaceToDepth", substitute=True, finishes=True)
+def by_one_hot_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Each tap of a block goes to a channel of its own: by a Conv to the deep side, by a ConvTranspose from it."""
+    (x,), block = xs, node.attrs["blocksize"]
+    deep = max(x.shape[1], out_shape(node)[1])
+    require_small_matrix(deep, deep)
+    if node.attrs.get("mode") == "CRD":
+        one_hot = np.eye(deep).reshape(deep, -1, block, block)
+    else:
+        one_hot = np.eye(deep).reshape(deep, block, block, -1).transpose(0, 3, 1, 2)
+    if node.op == "SpaceToDepth":
+        return convolve(b, x, [Axis(n, block, block) for n in x.shape[2:]], filters_of(one_hot, x), b.site.epilogue)
+    axes = [TransposedAxis(size, block, block) for size in x.shape[2:]]
+    return convolve(b, x, axes, filters_of(one_hot.swapaxes(0, 1), x), b.site.epilogue)
+
+
+@operator_pass("Transpose", substitute=True, finishes=True)
+def transpose_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """If the last axes stay where they are, the others are channels that a one-hot Conv puts in their new order."""
+    (x,), perm = xs, tuple(node.attrs.get("perm") or reversed(range(len(xs[0].shape))))
+    moved = max((at + 1 for at, axis in enumerate(perm) if at != axis), default=0)
+    channels = prod(x.shape[:moved])
+    if not 1 < channels <= _MOST_MOVED_CHANNELS:
+        raise DoesNotApply
+    order = np.arange(channels).reshape(x.shape[:moved]).transpose(perm[:moved]).ravel()
+    y = dense(b, b.reshape(x, (1, channels, -1)), 1, filters_of(np.eye(channels)[order], x), b.site.epilogue)
+    return b.reshape(y, out_shape(node))

@@ -1,0 +1,104 @@
+"""Operators on tensors that are too long or too large."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from convlower.build import Builder, Tensor
+from convlower.build.declines import DoesNotApply
+from convlower.build.tiles import in_tiles, mending_cuts
+from convlower.device import Device
+from convlower.graph.axes import TILEABLE, free_axes, part_of
+from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.graph.ops import Trait, has, qualified_name
+from convlower.rules import GraphPass, operator_pass
+
+from .shapes import out_shape
+
+_RULE = "on each part of the Concat before it"
+
+
+@operator_pass(*TILEABLE, substitute=True)
+def tiled(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    if not any(mending_cuts(node, b.device)):
+        raise DoesNotApply
+    return in_tiles(b, node.op, xs, out_shape(node), node.attrs, node.outputs[0].dtype)
+
+
+@GraphPass
+def keep_parts_apart(graph: Graph, device: Device) -> None:
+    """f(concat(x, y)) = concat(f(x), f(y)), where the joined axis is too long for some step of `f`.
+
+    A detector joins the anchors of all its levels before it decodes them. The levels are the tiles that it needs.
+    """
+    readers, done = graph.readers(), set[Node]()
+    for node in list(graph.nodes):
+        if node in done or (device.objection(node) is None and device.off_npu(node) is None):
+            continue
+        for cut in mending_cuts(node, device) if node.op in TILEABLE else ():
+            if found := _back_to_concat(_Link(node, node.outputs[0], cut.axis)):
+                concat, chain = found
+                chain += _onward(chain[-1], readers)
+                done.update(link.node for link in chain)
+                _run_on_parts(graph, concat, chain)
+                readers = graph.readers()
+                break
+
+
+class _Link(NamedTuple):
+    """A node of a chain, the result that goes on, and the axis of that along which the parts lie."""
+
+    node: Node
+    result: Value
+    axis: int
+
+    @property
+    def operand_axis(self) -> int | None:
+        """If the parts come in by its first operand alone."""
+        own = free_axes(self.node).get(self.axis, (None,))
+        return own[0] if all(axis is None for axis in own[1:]) else None
+
+
+def _back_to_concat(last: _Link) -> tuple[Node, list[_Link]] | None:
+    chain = [last]
+    while (axis := chain[0].operand_axis) is not None and (before := (x := chain[0].node.operands[0]).producer):
+        if qualified_name(before) == "Concat" and before.attrs["axis"] % len(x.shape or ()) == axis:
+            return (before, chain) if all(is_static(each.shape) for each in before.operands) else None
+        chain.insert(0, _Link(before, x, axis))
+    return None
+
+
+def _onward(link: _Link, readers: Mapping[Value, Sequence[Node | None]]) -> Iterator[_Link]:
+    """The parts stay apart until the result has several readers, or one that needs it whole."""
+    while len(after := readers[link.result]) == 1 and (node := after[0]) and len(node.outputs) == 1:
+        links = (_Link(node, node.outputs[0], axis) for axis in free_axes(node))
+        found = [each for each in links if each.operand_axis == link.axis and node.operands[0] is link.result]
+        if not found:
+            return
+        yield (link := found[0])
+
+
+def _run_on_parts(graph: Graph, concat: Node, chain: Sequence[_Link]) -> None:
+    """The chain's last operator becomes a Concat of copies of the chain. A rounding after it is copied too."""
+    copies, parts, axis = [], [], concat.attrs["axis"]
+    if chain[-1].node.op == "QuantizeLinear":
+        chain = chain[:-1]
+    for index, part in enumerate(concat.operands):
+        length = (part.shape or ())[axis]
+        for link in chain:
+            copy = part_of(link.node, link.axis, length)
+            copy.inputs[0], copy.name, copy.rule = part, f"{copy.name}/part{index}", _RULE
+            for value in copy.outputs:
+                value.name, value.counterpart, value.declared = f"{value.name}/part{index}", None, None
+            part = copy.outputs[link.node.outputs.index(link.result)]
+            copies.append(copy)
+        parts.append(part)
+    last = next(link for link in reversed(chain) if not has(link.node, Trait.QDQ))
+    if last is not chain[-1]:
+        last.result.counterpart = None
+    joined = Node(
+        "Concat", list(parts), [last.result], {"axis": last.axis}, last.node.name, "", last.node.origin, _RULE
+    )
+    at = graph.nodes.index(last.node)
+    graph.nodes[at : at + 1] = [*copies, joined]
