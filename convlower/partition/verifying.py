@@ -23,10 +23,10 @@ from convlower.partition.source import Source
 from convlower.verification import Difference, Inputs, Verification, variants, verifier
 from convlower.verification.checks import quantization_steps
 from convlower.verification.comparison import FLOAT32_TOLERANCE, Comparison, Standard
-from convlower.verification.feeds import Feed, load_feeds
+from convlower.verification.feeds import Feed
 from convlower.verification.interface import require_same_names
 from convlower.verification.reference import Reference
-from convlower.verification.samples import Sample, noise_samples, own_samples
+from convlower.verification.samples import Sample, samples_for
 from convlower.verification.stepper import Stepper, arrays_of, holds_nan
 
 
@@ -47,7 +47,7 @@ def verify(
     try:
         return _ChainCheck(load_model(source), lowered, inputs, tolerance).verdict()
     except VerificationError as error:
-        found = error.verification or Verification(False, tolerance or FLOAT32_TOLERANCE)
+        found = error.verification or Verification(False, FLOAT32_TOLERANCE if tolerance is None else tolerance)
         error.verification = replace(found, message=str(error))
         raise
 
@@ -59,10 +59,7 @@ class _ChainCheck:
         self._reference, interface = Reference(model), _interface(chain, model)
         require_same_names(model, interface)
         wanted = self._reference.inputs_for(interface)
-        if inputs is None:
-            self._samples = noise_samples(self._reference, model, wanted)
-        else:
-            self._samples = own_samples(load_feeds(inputs, wanted)[: verifier.MAX_SAMPLES], wanted)
+        self._samples = samples_for(self._reference, model, wanted, inputs)
         fixed = {
             each.name: each.shape for each in wanted if each.shape and min(each.shape) > 0 and each.default is None
         }

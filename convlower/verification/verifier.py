@@ -21,7 +21,6 @@ from convlower.verification.modes import Findings, compare_models, end_to_end
 from convlower.verification.probes import records_between
 from convlower.verification.reference import Reference
 from convlower.verification.resolution import require_faithful
-from convlower.verification.samples import MAX_SAMPLES as MAX_SAMPLES
 from convlower.verification.samples import Sample, for_guarded_branches, samples_for
 from convlower.verification.stepper import Stepper
 from convlower.verification.trial import Trial

@@ -95,7 +95,7 @@ def test_parallel_host_operators_share_a_part_and_a_skip_makes_no_cycle():
 
 def test_a_move_that_only_the_host_has_does_not_take_its_reader_along():
     net, x = start()
-    model = net.model(layer(net, net.Relu(net.Transpose(x, perm=[0, 2, 1, 3]))))
+    model = net.model(layer(net, net.Relu(net.Transpose(x, perm=[0, 1, 3, 2]))))
     result = split(model, target(ops={"Transpose": "host", "Slice": False, "Split": False}))
     assert operators(result)[1:] == [{"Transpose"}, {"Relu", "Conv"}]
 
