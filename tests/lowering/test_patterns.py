@@ -147,3 +147,27 @@ def test_an_operator_on_a_constant_part_of_one_element_keeps_its_rank():
     net = Net()
     padded = net.Pad(net.input(1, 2, 1, 1, 1), [0, 1, 0, 0, 0, 0, 1, 0, 0, 0])
     lowered(net.model(net.Sigmoid(padded)), target(ops={"Pad": False}))
+
+
+@pytest.mark.parametrize(
+    ("step", "dropped"),
+    [
+        (lambda net, x: net.Cast(x, to=1), True),
+        (lambda net, x: net.Expand(x, [1, 1, 4]), True),
+        (lambda net, x: net.Slice(x, [0], [99], [2]), True),
+        (lambda net, x: net.Slice(x, [-1], [-99], [2], [-1]), False),
+        (lambda net, x: net.Expand(x, [1, 1, 1, 4]), False),
+    ],
+)
+def test_a_step_that_changes_nothing_is_dropped(step, dropped):
+    net = Net()
+    model = net.model(net.Relu(step(net, net.input(1, 2, 4))))
+    assert (ops(lowered(model, target()).model) == {"Relu": 1}) == dropped
+    assert len(ops(lowered(model, target(), optimize=False).model)) == 2
+
+
+@pytest.mark.parametrize(("shape", "position"), [([1, 2, 2, 1, 3], 1), ([1, 2, 2, 3], 0)])
+def test_a_bias_goes_last_before_a_tensor_that_is_cut_anew(shape, position):
+    net = Net()
+    model = net.model(net.Reshape(net.Add(net.constant(net.weights(6), "bias"), net.input(1, 2, 6)), shape))
+    assert lowered(model, target()).model.graph.node[0].input[position] == "bias"
