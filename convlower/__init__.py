@@ -28,14 +28,15 @@ if TYPE_CHECKING:
     from convlower.profile import Target, load_target
     from convlower.report import Report
     from convlower.simulator import Simulation
+    from convlower.streaming.runner import Runner
     from convlower.verification import Verification
 
 __version__ = "0.1.0"
 __all__ = [
     "BudgetError", "Chain", "ConvlowerError", "HostOperator", "InputError", "Layout", "ModelError", "NotLegalError",
-    "Placement", "ProfileError", "Report", "Result", "Simulation", "Target", "Verification", "VerificationError",
-    "Violation", "WeightFileError", "check", "compile", "io_layouts", "load_chain", "load_target", "place", "simulate",
-    "to_lowered", "to_source", "unpack", "verify",
+    "Placement", "ProfileError", "Report", "Result", "Runner", "Simulation", "Target", "Verification",
+    "VerificationError", "Violation", "WeightFileError", "check", "compile", "io_layouts", "load_chain", "load_target",
+    "place", "simulate", "to_lowered", "to_source", "unpack", "verify",
 ]  # fmt: skip
 
 # `passes/` and `targets/` are installed inside this package. In a checkout they lie beside it.
@@ -54,6 +55,7 @@ _HOMES = {
     "report": ("Report",),
     "compiler.result": ("Result",),
     "simulator": ("Simulation",),
+    "streaming.runner": ("Runner",),
     "verification": ("Verification",),
 }
 

@@ -31,7 +31,6 @@ from convlower.verification.reference import compiled_shapes
 from convlower.verification.verifier import through_resolution
 
 if TYPE_CHECKING:
-    from convlower.compiler.contest.referee import Referee
     from convlower.partition.chain import Chain
     from convlower.simulator import Simulation
 
@@ -57,6 +56,9 @@ def compile(
     max_host_ops: int | None = None,
     split: StrPath | bool = False,
     cut_at: str | Iterable[str] = (),
+    stream: str | Iterable[str] = (),
+    stream_window: int | None = None,
+    stream_head: StrPath | bool = False,
     vendor: bool = False,
     vendor_python: StrPath | None = None,
     vendor_time: float = DEFAULT_VENDOR_TIME,
@@ -67,6 +69,8 @@ def compile(
     """Lower `model` for `target`, and verify the result. The caller's ModelProto is not changed.
 
     With `split`, the result is a chain of NPU and host parts. If `split` is a folder, the chain is saved there.
+    With `stream`, as "INPUT:AXIS[:CHUNK]", the result is a step that takes a chunk and carries state. `stream_head`
+    cuts off what cannot stream; if it is a file, that is saved there.
     With `vendor`, the target's own compiler chooses between the source and several lowerings. `vendor_python` and
     `build` imply it. `build` keeps what the device loads; if it is a file, that is saved there.
 
@@ -99,33 +103,41 @@ def compile(
         raise InputError("--cut-at needs --split, which names the folder for the parts")
     data = [Path(inputs).resolve()] if isinstance(inputs, str | PathLike) else []  # Saving spares it too.
     source = replace(source, files=(*source.files, *data))
-    with faults_named(options.passes), ExitStack() as stack:
+    requests = [stream] if isinstance(stream, str) else list(stream)
+    if not requests and (stream_window is not None or stream_head):
+        raise InputError("--stream-window and --stream-head need --stream, which names the input and its time axis")
+    if split and split is not True:
+        from convlower.partition.folder import require_usable
+
+        require_usable(Path(split))
+    lower = partial(_lower, profile, bool(split), vendor or vendor_python is not None or bool(build), vendor_python)
+    with faults_named(options.passes):
+        if requests:
+            from convlower.compiler.streaming import Streaming
+
+            result = Streaming(source, profile, options, requests, stream_window, bool(stream_head)).run(lower)
+        else:
+            result = lower(source, options)
+    for wanted, save in ((split, result.save), (stream_head, result.save_head), (build, result.save_build)):
+        if wanted and wanted is not True:
+            save(wanted)
+    return result
+
+
+def _lower(
+    target: Target, split: bool, vendor: bool, vendor_python: StrPath | None, model: StoredModel, options: Options
+) -> Result:
+    with ExitStack() as stack:
         referee = None
-        if vendor or vendor_python is not None or build:
+        if vendor:
             from convlower.compiler.contest.referee import Referee
 
-            referee = stack.enter_context(Referee.of(profile, vendor_python, options))
+            referee = stack.enter_context(Referee.of(target, vendor_python, options))
         if split:
-            result = _split(source, profile, options, referee, None if split is True else Path(split))
-        else:
-            result = referee.compile(source, profile) if referee else Compilation(source, profile, options).run()
-    if build and build is not True:
-        result.save_build(build)
-    return result
+            from convlower.compiler.splitting import Splitting
 
-
-def _split(
-    model: StoredModel, target: Target, options: Options, referee: Referee | None, folder: Path | None
-) -> Result:
-    from convlower.compiler.splitting import Splitting
-    from convlower.partition.folder import require_usable
-
-    if folder:
-        require_usable(folder)
-    result = Splitting(model, target, options, referee).run()
-    if folder:
-        result.save(folder)
-    return result
+            return Splitting(model, target, options, referee).run()
+        return referee.compile(model, target) if referee else Compilation(model, target, options).run()
 
 
 def place(
@@ -179,19 +191,22 @@ def verify(
     """Raises VerificationError, which holds the `verification`, unless both ran and agree. A folder is a chain.
 
     An input that `lowered` was compiled without gets the value that it records, unless `input_values` has another.
+    A step is run over whole sequences, which is what `inputs` then holds.
     """
     from convlower.partition import verifying
-    from convlower.partition.chain import Chain, load_chain
+    from convlower.partition.chain import Chain
+    from convlower.streaming.runner import load_model_or_chain, record_of
+    from convlower.streaming.verifying import verify_step
 
-    original = load_model(source)
-    if not isinstance(lowered, Chain):
-        is_folder = isinstance(lowered, str | PathLike) and Path(lowered).is_dir()
-        lowered = load_chain(cast(StrPath, lowered)) if is_folder else load_model(lowered)
+    original, lowered = load_model(source), load_model_or_chain(lowered)
     models = lowered.models if isinstance(lowered, Chain) else [lowered]
     names = {info.name for info in original.skeleton.graph.input}
     recorded = {name: value for model in models for name, value in recorded_values(model).items() if name in names}
     fixed = with_values(original, {**recorded, **(input_values or {})})
-    resolution, data = resolved_at(fixed, compiled_shapes(fixed, models)), without_fixed(inputs, recorded_values(fixed))
+    data = without_fixed(inputs, recorded_values(fixed))
+    if (record := record_of(lowered)) and not record_of(original):
+        return replace(verify_step(fixed, lowered, record, data, tolerance), input_values=recorded_values(fixed))
+    resolution = resolved_at(fixed, compiled_shapes(fixed, models))
     comparison = partial(verifying.verify, resolution.model, lowered, inputs=data, tolerance=tolerance)
     return through_resolution(resolution, comparison, data, tolerance)
 

@@ -62,6 +62,7 @@ ORDER = [
     "lowering",
     "report",
     "partition",
+    "streaming",
     "compiler",
     "api passes",
     "cli",

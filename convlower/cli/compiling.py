@@ -27,6 +27,14 @@ _BUDGET = click.IntRange(min=1)
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Default: MODEL's stem + .<target>.onnx, beside it.")
 @click.option("--split", type=FILE, metavar="DIR", help="Write NPU and host parts, with a manifest, to this folder.")
 @click.option("--cut-at", multiple=True, metavar="NAME", help="With --split: cut at this tensor, or behind this node.")
+@click.option(
+    "--stream",
+    multiple=True,
+    metavar="INPUT:AXIS[:CHUNK]",
+    help="Write a step that takes CHUNK positions of this axis, and carries state. Once for each such input.",
+)
+@click.option("--stream-window", type=_BUDGET, metavar="N", help="Lossy: let means over time slide over N positions.")
+@click.option("--stream-head", type=FILE, metavar="FILE", help="Cut off what cannot stream, and write it to this file.")
 @click.option("--vendor", is_flag=True, help="Let the target's own compiler choose among the source and its lowerings.")
 @click.option("--vendor-python", metavar="PATH", help="A Python that has that compiler. Implies --vendor.")
 @click.option("--vendor-time", type=float, metavar="SECONDS", help="The time budget of --vendor. Default: 600.")
@@ -73,6 +81,7 @@ def compile_command(
     target: str,
     output: Path | None,
     split: Path | None,
+    stream_head: Path | None,
     build: Path | None,
     json_path: Path | None,
     html_path: Path | None,
@@ -114,6 +123,7 @@ def compile_command(
         with terminal.progress("reading", quiet) as progress:
             source = load_model(model)
             others = {"--report": json_path, "--html": html_path, "--pack": pack, "--build": build}
+            others["--stream-head"] = stream_head
             destination = split or output or model.with_name(f"{model.stem}.{profile.file_name}.onnx")
             read = [
                 *(("the source model's data", path) for path in source.files),
@@ -125,7 +135,8 @@ def compile_command(
             refuse_harm(others)
             given = {name: value for name, value in options.items() if value is not None}
             given |= {"optimize": not no_optimize, "verify": not no_verify, "split": split is not None}
-            result = convlower.compile(source, profile, progress=progress, build=build is not None, **given)
+            given |= {"build": build is not None, "stream_head": stream_head is not None}
+            result = convlower.compile(source, profile, progress=progress, **given)
     except ConvlowerError as error:
         for path, content in tell(error.report).items() if error.report else ():
             with replacing(path) as file:
@@ -137,6 +148,8 @@ def compile_command(
     if len(builds) > 1:  # Their names are known only now.
         refuse_harm(others | {f"--build, part {number},": path for number, path in enumerate(builds, 1)})
     files = builds | ({pack: result.packed_weights()} if pack else {}) | tell(result.report)
+    if stream_head and result.head:
+        files[stream_head] = result.head.SerializeToString()
     with staged(files):
         written = result.save(destination, external_data=external_data)
     if not quiet:

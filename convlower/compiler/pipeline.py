@@ -84,10 +84,7 @@ class Compilation:
             uncounted_layers=self.before.uncounted,
             frozen_inputs=frozen_inputs(source),
             input_values=recorded_values(source),
-            control_flow=[
-                ControlFlow(each.node, each.op, each.resolved, each.branch, each.reason)
-                for each in self._resolution.outcomes
-            ],
+            control_flow=control_flow_report(self._resolution),
             coarse_joins=_coarse_joins(self.graph),
             source_violations=len(self._broken),
         )
@@ -229,6 +226,10 @@ class Compilation:
         by_layer = {each.layer: each for each in differences}
         layers = [replace(layer, difference=by_layer.get(layer.name)) for layer in self.report.layers]
         self.report = replace(self.report, verification=verification, layers=layers)
+
+
+def control_flow_report(resolution: Resolution) -> list[ControlFlow]:
+    return [ControlFlow(each.node, each.op, each.resolved, each.branch, each.reason) for each in resolution.outcomes]
 
 
 def nearest_opset(own: int, target: Target) -> int:

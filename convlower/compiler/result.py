@@ -22,6 +22,7 @@ from convlower.support.files import StrPath, staged
 
 if TYPE_CHECKING:
     from convlower.partition.chain import Chain
+    from convlower.streaming.runner import Runner
 
 
 class Result:
@@ -36,18 +37,42 @@ class Result:
         sources: Sequence[Path],
         builds: Mapping[str, bytes] | None = None,
     ) -> None:
-        self._made, self._on_npu = made, on_npu
+        self.stored, self._on_npu = made, on_npu
         self.chain = None if isinstance(made, StoredModel) else made
         self.target, self.report = target, report
         self.source_files = tuple(sources)
         self.builds = dict(builds or {})  # From `build`: what the device loads, by the NPU part's file or by no name.
+        self._head: StoredModel | None = None
+
+    def as_step(self, step: StoredModel | Chain, head: StoredModel | None) -> Result:
+        """With the same models, now that they have a step's records."""
+        result = Result(step, self._on_npu, self.target, self.report, self.source_files, self.builds)
+        result._head = head
+        return result
+
+    def runner(self) -> Runner:
+        """From `stream`: what runs the step in onnxruntime, and its head if it has one."""
+        from convlower.streaming.runner import Runner
+
+        return Runner(self.stored, self._head)
+
+    @cached_property
+    def head(self) -> onnx.ModelProto | None:
+        """From `stream_head`: the model that takes the step's last results, and gives the source's outputs."""
+        return None if self._head is None else self._head.to_proto()
+
+    def save_head(self, path: StrPath) -> list[Path]:
+        if self._head is None:
+            raise InputError("no head was cut off; compile with `stream_head`")
+        self._head.save(path, spare=self.source_files)
+        return [Path(path)]
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The lowered model, with all its weights. Changing it does not change what `save` writes."""
-        if not isinstance(self._made, StoredModel):
+        if not isinstance(self.stored, StoredModel):
             raise InputError("a split gives several models: see the result's `parts`")
-        return self._made.to_proto()
+        return self.stored.to_proto()
 
     @cached_property
     def parts(self) -> list[onnx.ModelProto]:
@@ -59,10 +84,10 @@ class Result:
 
         A model over 2 GB gets a data file beside it, as does any on request.
         """
-        if isinstance(self._made, StoredModel):
-            self._made.save(path, external_data, spare=self.source_files)
+        if isinstance(self.stored, StoredModel):
+            self.stored.save(path, external_data, spare=self.source_files)
             return [Path(path)]
-        return self._made.save(path, external_data, spare=self.source_files)
+        return self.stored.save(path, external_data, spare=self.source_files)
 
     def build_files(self, path: StrPath) -> dict[Path, bytes]:
         """Where the `builds` go. Of several, each has its part's name before the suffix: `net.npu_2.rknn`."""
@@ -101,7 +126,7 @@ class Result:
 
     @property
     def _with_layouts(self) -> StoredModel:
-        if isinstance(self._made, StoredModel):
-            return self._made
-        io_layout.record_layouts(holder := StoredModel(onnx.ModelProto()), self._made.manifest.io)
+        if isinstance(self.stored, StoredModel):
+            return self.stored
+        io_layout.record_layouts(holder := StoredModel(onnx.ModelProto()), self.stored.manifest.io)
         return holder

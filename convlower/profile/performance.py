@@ -26,6 +26,8 @@ class Memory(Section):
     """The bytes that one activation or weight takes on the device."""
     bytes_per_cycle: Rate | None = None
     """The bandwidth to main memory. Without it, moving data costs no cycles."""
+    channels_last: Switch = False
+    """Whether the device holds a map as `[N, H, W, C]`, and transposes any other. A stream's state is then kept so."""
 
 
 class MacArray(Section):

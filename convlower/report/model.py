@@ -155,6 +155,42 @@ class VendorReport:
 
 
 @dataclass(frozen=True)
+class StreamTensor:
+    name: str
+    axis: int
+    chunk: int
+    delay: int
+
+
+@dataclass(frozen=True)
+class StreamVerification(Verification):
+    """Of a step that was run over whole sequences."""
+
+    positions: int = 0  # Of the first input, in the longest sequence.
+    restated: bool = (
+        False  # That was run on a copy of the source, since the source holds its length or its means slide.
+    )
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class StreamReport:
+    """What `--stream` made. The rest of the report is of the step, whose figures include its state's traffic."""
+
+    inputs: Sequence[StreamTensor]
+    outputs: Sequence[StreamTensor]
+    state_tensors: int
+    state_bytes: int  # In the types that the model declares.
+    end_flags: Sequence[str]
+    clip_length: int  # Of the first input: the source's own, or else its receptive field.
+    window: int | None  # With one, the step is another function than the source.
+    head_nodes: Sequence[str]  # Those that were cut off.
+    clip: Figures | None = None  # Of the source, lowered for such a clip.
+    window_effect: Sequence[Difference] = field(default_factory=list)  # A clip's last results against the source's.
+    verification: StreamVerification | None = None
+
+
+@dataclass(frozen=True)
 class Report:
     status: Status
     message: str
@@ -180,6 +216,7 @@ class Report:
     control_flow: Sequence[ControlFlow] = field(default_factory=list)
     source_violations: int = 0  # If there are any, the cycles of `before` are of a model that the profile rules out.
     vendor: VendorReport | None = None
+    stream: StreamReport | None = None
     version: int = REPORT_VERSION
 
     def to_dict(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from convlower.device.legality import Violation
 from convlower.device.placement import HostOperator, Placement
-from convlower.report import vendor_wording
+from convlower.report import stream_wording, vendor_wording
 from convlower.report.model import (
     Alternative,
     ControlFlow,
@@ -20,6 +20,7 @@ from convlower.report.model import (
     LossyPruning,
     PartReport,
     Report,
+    StreamVerification,
 )
 from convlower.report.phrases import Comparison, Remark, Tone, amount, change, counted, shape, share, size
 from convlower.verification import Difference, Verification
@@ -36,6 +37,8 @@ def verdict(report: Report) -> tuple[str, Tone]:
     if report.vendor:
         legal = vendor_wording.headline(report.vendor, report.target)
     parts = [legal, "verified" if report.verification else "UNVERIFIED"]
+    if report.stream:
+        parts.append("as a stream with sliding means" if report.stream.window else "as a stream")
     parts += ["after lossy pruning"] * (report.lossy_pruning is not None)
     parts += ["not exact"] * any(layer.calibrated for layer in report.layers)
     if report.parts[1:]:
@@ -136,7 +139,8 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield from vendor_wording.remarks(report.vendor)
     elif report.source_violations and report.after:
         broken = counted(report.source_violations, "violation")
-        yield Remark("source", f"is not legal for {report.target} ({broken}), so it has no cost there to compare with")
+        subject = "raw step" if report.stream else "source"
+        yield Remark(subject, f"is not legal for {report.target} ({broken}), so it has no cost there to compare with")
     if report.uncounted_layers:
         left_out = counted(report.uncounted_layers, "convolution")
         yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
@@ -153,6 +157,8 @@ def remarks(report: Report) -> Iterator[Remark]:
     for join in report.coarse_joins:
         text = f"the source quantizes {join.node} so coarsely that all of {join.tensor} spans {join.steps:.2g} steps"
         yield Remark("coarse join", f"{text}; --split the float model, and quantize its NPU parts", "caution")
+    if report.stream:
+        yield from stream_wording.remarks(report, report.stream)
     if report.lossy_pruning:
         yield from _pruning(report.lossy_pruning)
     if report.verification:
@@ -180,6 +186,9 @@ def _control_flow(nodes: Sequence[ControlFlow]) -> Iterator[Remark]:
 
 
 def verification_remarks(verification: Verification) -> Iterator[Remark]:
+    if isinstance(verification, StreamVerification):
+        yield stream_wording.verification_remark(verification)
+        return
     outputs, layers = verification.outputs, verification.layers
     if verification.passed and (missed := verification.uncompared_branches):
         named = ", ".join([*missed[:_LAYERS_NAMED], *["..."] * (len(missed) > _LAYERS_NAMED)])

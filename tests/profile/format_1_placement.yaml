@@ -19,7 +19,7 @@ other_ops: host
 fuses: [gelu, attention, channel_norm]
 conv_transpose1d: {kernel: {max: 4}}
 pool1d: true
-memory: {total_weight_bytes: 4 MiB, total_activation_bytes: 2 MiB, total_bytes: 5 MiB}
+memory: {total_weight_bytes: 4 MiB, total_activation_bytes: 2 MiB, total_bytes: 5 MiB, channels_last: true}
 cost: {host_penalty: 50000}
 sweep: {agreed: 212, probes: 215}
 vendor: {name: rknn, platform: rk3588, quantize: true}

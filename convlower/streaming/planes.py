@@ -1,0 +1,122 @@
+"""A step's 1-D layers as 2-D ones, on `[N, C, 1, T]`.
+
+That is how their state is held, and how devices run them. Left as they are, each would have reshapes around it. And
+Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`, so such an input is taken as 2-D too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from convlower.graph.ir import Graph, Node, Shape, Value
+from convlower.graph.ops import ELEMENTWISE, QDQ, is_standard, qualified_name
+from convlower.layers import windows
+from convlower.streaming.emitter import Emitter, shape_of
+
+_FIRST_OPERAND_ONLY = (*QDQ, "BatchNormalization", "Slice", "Split", "MaxPool", "AveragePool")
+_EVERY_OPERAND = (*ELEMENTWISE, "Concat", "Identity")
+# What the new axis has in each of a window's attributes.
+_UNIT_WINDOW = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
+
+
+def _planar(shape: Shape) -> Shape:
+    """Also of an operand that is broadcast."""
+    return shape if len(shape) < 2 else (*(1,) * (3 - len(shape)), *shape[:-1], 1, shape[-1])
+
+
+def input_shape(x: Value, graph: Graph) -> Shape:
+    """The shape in which a step of this graph takes the chunk `x`."""
+    has_1d_layers = any(windows.is_window(node) and len(node.outputs[0].shape or ()) == 3 for node in graph.nodes)
+    return _planar(shape_of(x)) if has_1d_layers and shape_of(x)[2:] == (1,) else shape_of(x)
+
+
+class Planes:
+    """Each node that is lifted is followed by a Reshape to its old result, which is dropped if nothing needs it."""
+
+    def __init__(self, emit: Emitter) -> None:
+        self._emit, self._planes = emit, dict[Value, Value]()
+
+    def lift(self, nodes: Sequence[Node]) -> None:
+        """Emit these nodes again."""
+        for node in nodes:
+            self._emit.origin = node.origin
+            if self._is_worth_lifting(node):
+                self._lift(node)
+                continue
+            self._emit.add(node)
+            shape = node.outputs[0].shape or ()
+            if qualified_name(node) == "Reshape" and len(shape) == 3 and node.operands[0].shape == _planar(shape):
+                self._planes[node.outputs[0]] = node.operands[0]
+
+    def _is_worth_lifting(self, node: Node) -> bool:
+        if not is_standard(node) or any(len(value.shape or ()) != 3 for value in node.outputs if value.name):
+            return False
+        if node.op in windows.LOWERABLE:
+            return (
+                not node.outputs[1:]
+                and not node.operands[0].constant
+                and node.attrs.keys().isdisjoint(("auto_pad", "output_shape"))
+            )
+        return any(value in self._planes for value in node.operands[: _lifted_operands(node)])
+
+    def _lift(self, node: Node) -> None:
+        count = _lifted_operands(node)
+        inputs = [value and self._plane(value) if at < count else value for at, value in enumerate(node.inputs)]
+        results = [replace(value, name=f"{value.name}/2d", shape=_planar(shape_of(value))) for value in node.outputs]
+        self._emit.add(replace(node, inputs=inputs, outputs=results, attrs=_lifted_attributes(node)))
+        for value, plane in zip(node.outputs, results, strict=True):
+            self._planes[value] = plane
+            maker = self._emit.reshape(plane, shape_of(value)).producer
+            assert maker is not None
+            maker.outputs[0], value.producer = value, maker
+
+    def _plane(self, x: Value) -> Value:
+        if x not in self._planes:
+            shape, maker = _planar(shape_of(x)), x.producer
+            if shape == x.shape:
+                return x
+            if x.data is not None:
+                self._planes[x] = Value.of(x.name, x.data.reshape(shape))
+            elif x.constant and maker is not None and _has_simple_scales(maker):
+                self._planes[x] = replace(x, shape=shape)
+                inputs = [self._plane(maker.operands[0]), *maker.inputs[1:]]
+                self._emit.add(replace(maker, inputs=inputs, outputs=[self._planes[x]]))
+            else:
+                self._planes[x] = self._emit.reshape(x, shape)
+        return self._planes[x]
+
+
+def _lifted_operands(node: Node) -> int:
+    """How many of the first operands gain an axis with the node."""
+    if node.op in ("Conv", "ConvTranspose"):
+        return 2
+    if node.op in QDQ:
+        return int(_has_simple_scales(node))
+    if node.op == "Slice" and "axes" not in node.attrs:
+        return 0
+    return len(node.inputs) if node.op in _EVERY_OPERAND else int(node.op in _FIRST_OPERAND_ONLY)
+
+
+def _has_simple_scales(node: Node) -> bool:
+    """One in all, or one for each filter or channel."""
+    by_channel = len(shape_of(node.operands[0])) == 3 and node.attrs.get("axis", 1) in (0, 1)
+    return node.operands[1].size == 1 or (by_channel and not node.attrs.get("block_size"))
+
+
+def _lifted_attributes(node: Node) -> dict[str, Any]:
+    attrs = dict(node.attrs)
+    if node.op in windows.LOWERABLE:
+        begin, end = attrs.get("pads", (0, 0))
+        attrs |= {name: (unit, *attrs[name]) for name, unit in _UNIT_WINDOW.items() if name in attrs}
+        attrs["pads"] = (0, begin, 0, end)
+    elif node.op == "Slice":
+        attrs["axes"] = tuple(map(_lifted_axis, attrs["axes"]))
+    elif node.op in ("Concat", "Split"):
+        attrs["axis"] = _lifted_axis(attrs.get("axis", 0))
+    return attrs
+
+
+def _lifted_axis(axis: int) -> int:
+    return (0, 1, 3)[axis]
