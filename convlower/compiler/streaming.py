@@ -117,7 +117,7 @@ class Streaming:
             clip.lower_and_audit()
         except NotLegalError:
             return None
-        return clip.report.after
+        return None if clip.report.violations else clip.report.after
 
     def _of_stream(self, report: Report) -> Report:
         layouts = io_layouts(self._step).items()

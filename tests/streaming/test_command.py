@@ -141,3 +141,8 @@ def test_one_position_of_audio_is_taken_as_a_map(split):
     assert result.to_lowered({"x": np.zeros((1, 2, 1))})["x"].shape == tuple(result.report.io[0].shape) == (1, 2, 1, 1)
     result.save("step")
     assert_streams(quantized_audio(), "step", [5])
+
+
+def test_a_clip_that_cannot_be_lowered_has_no_cost():
+    short = target(memory={"total_activation_bytes": 1500})
+    assert convlower.compile(looking_ahead(48), short, stream="x:2", verify=False).report.stream.clip is None
