@@ -27,7 +27,7 @@ def comparisons(vendor: VendorReport) -> Iterator[Comparison]:
 
 def remarks(vendor: VendorReport) -> Iterator[Remark]:
     source, result = vendor.source, vendor.result
-    chosen = "; ".join(": ".join(filter(None, (each.part, each.candidate))) for each in vendor.trials if each.chosen)
+    chosen = "; ".join(_name(each) for each in vendor.trials if each.chosen)
     judged = f"{vendor.tool} {vendor.version} judged {counted(len(vendor.trials), 'model')} for {vendor.platform}"
     yield Remark("vendor", f"{judged}{f', and the best is {chosen}' if chosen else ''}")
     if vendor.source_kept:
@@ -73,8 +73,12 @@ def trial_cells(trial: VendorTrial) -> dict[str, str]:
     on_cpu = ", ".join(f"{count:,} {op}" for op, count in verdict.cpu_ops.items())
     notes = ["chosen" * trial.chosen, verdict.error, trial.objection.partition("\n")[0], agreement(verdict)]
     return {
-        "candidate": ": ".join(filter(None, (trial.part, trial.candidate))),
+        "candidate": _name(trial),
         "cost": cost(verdict),
         "on the CPU": on_cpu or ("nothing" if verdict.builds else "-"),
         "outcome": "; ".join(filter(None, notes)),
     }
+
+
+def _name(trial: VendorTrial) -> str:
+    return f"{trial.candidate} ({trial.part})" if trial.part else trial.candidate

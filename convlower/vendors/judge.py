@@ -166,5 +166,8 @@ def _failure(status: int | None, log: str, seconds: float) -> str:
     if status is None:
         return f"no answer in {round(seconds, 1):,g} s"
     if error := re.search(r"(?:\w*(?:Error|Exception)|\.Fail): (?!Traceback)\S.*", log):
-        return textwrap.shorten(error[0].lstrip("."), _ERROR_LENGTH, placeholder=" ...")
+        # A bare IndexError says little. The function that raised it is named after the tool's rule.
+        functions = re.findall(r'^  File ".*, in (?:\w+\.)*(\w+)$', log[: error.start()], re.MULTILINE)
+        message = textwrap.shorten(error[0].lstrip("."), _ERROR_LENGTH, placeholder=" ...")
+        return f"{message} (in {functions[-1]})" if functions else message
     return f"it aborts ({signal.strsignal(-status)})" if status < 0 else f"it exits with status {status}"

@@ -23,6 +23,7 @@ def tool(folder, monkeypatch):  # noqa: F811
     if sys.platform == "win32":
         pytest.skip("vendors' tools run in forks")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin.
     monkeypatch.setenv("FAKE_JOURNAL", str(folder / "journal"))
     monkeypatch.setitem(installed_backends(), "fake", FAKE)
     Path("journal").touch()

@@ -2,18 +2,21 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 RULES = json.loads(os.environ["FAKE_TOOL"])
+# Importing all of onnx would take longer than most tests.
+PROTOS = runpy.run_path(str(Path(find_spec("onnx").origin).with_name("onnx_ml_pb2.py")))
 
 
 def start():
     if "broken" in RULES:
         raise ImportError(RULES["broken"])
-    import onnx  # noqa: F401
 
 
 def words_for(node, graph):
@@ -23,9 +26,7 @@ def words_for(node, graph):
 
 
 def build(job):
-    import onnx
-
-    graph = onnx.load(job.model).graph
+    graph = PROTOS["ModelProto"].FromString(Path(job.model).read_bytes()).graph
     nodes = {node.name: words_for(node, graph) for node in graph.node}
     met = {rule for rule, words in RULES.items() if isinstance(words, list) and set().union(*nodes.values()) & {*words}}
     with open(os.environ["FAKE_JOURNAL"], "a") as journal:

@@ -83,18 +83,38 @@ def test_only_the_layers_that_gain_are_rewritten(tool, table):
     assert result.report.vendor.result.deviation is None
 
 
-@pytest.mark.parametrize("fault", ["abort", "flaw"])
-def test_the_layer_at_fault_is_found_and_takes_another_plan(tool, fault):
+def test_the_layer_at_fault_is_found_and_takes_another_plan(tool):
     net = Net()
     y = net.conv(net.Relu(net.conv(net.input(1, 8, 24, 24), 8, 8, 11, 11, name="wide")), 8, 8, 1, 1)
     source = net.model(net.Sigmoid(net.conv(net.Tanh(y), 8, 8, 3, 3, dilations=[5, 5], name="sparse")))
-    default = convlower.compile(source, "fake.yaml", verify=False).model
+    default = convlower.compile(source, "fake.yaml", verify=False, optimize=False).model
     fatal = [node.name for node in default.graph.node if node.name.startswith("sparse/")]
-    tool(refuse=["Conv11"], **{fault: fatal})
-    result = compiled(source, verify=False)
+    tool(refuse=["Conv11"], flaw=fatal)
+    result = compiled(source, verify=False, optimize=False)
     assert result.report.vendor.result.sound
     assert result.report.vendor.trials[1].verdict.error
     assert result.report.vendor.trials[2].candidate == "the default, sparse replanned"
+
+
+def blocks(count):
+    net = Net()
+    y = net.input(1, 8, 12, 12)
+    for block in range(count):
+        y = net.Tanh(net.conv(y, 8, 8, 9, 9, pads=[4] * 4, name=f"block{block}"))
+    return net.model(net.Sigmoid(y))
+
+
+def test_a_fault_that_no_plan_avoids_leaves_all_such_layers_as_they_are(tool):
+    tool(abort=[f"Conv{size}" for size in range(1, 9)])
+    trials = compiled(blocks(7), verify=False, optimize=False).report.vendor.trials
+    assert next(each.candidate for each in trials[1:] if each.verdict.builds) == "the default, 7 nodes kept"
+
+
+def test_changes_that_gain_nothing_are_given_up(tool):
+    tool(prices={"Conv9": 10**6}, table=False)
+    trials = compiled(blocks(5), verify=False, optimize=False).report.vendor.trials
+    since_the_best = trials[[each.chosen for each in trials].index(True) + 1 :]
+    assert len([each for each in since_the_best if "," in each.candidate]) == 6
 
 
 def test_a_miscompiled_source_loses_to_a_dearer_lowering(tool):
@@ -152,7 +172,7 @@ def test_if_nothing_builds_the_node_at_fault_is_named_and_a_split_leaves_it_to_t
     command = "compile m.onnx -t fake.yaml --vendor --no-optimize --report r.json"
     error = run(command, status=1).stderr
     assert "this operator is not supported" in error
-    assert "it fails on sigmoid alone" in error
+    assert "it fails at sigmoid;" in error
     assert not json.loads(Path("r.json").read_text())["vendor"]["result"]["builds"]
     assert "NOT built" in run(command, "--allow-violations").stdout
     run(command, "--split", "parts", "--build", "m.bin")
@@ -164,11 +184,11 @@ def test_if_nothing_builds_the_node_at_fault_is_named_and_a_split_leaves_it_to_t
 
 def test_each_part_has_its_own_winner_and_a_tensor_that_they_share_has_one_layout(tool):
     tool(prices={"Conv5": 10**6})
-    Path("part.yaml").write_text("extends: fake.yaml\nops: {Tanh: false}\n")
+    Path("part.yaml").write_text("extends: fake.yaml\nops: {Sin: false}\n")
     net = Net()
     x = net.input(1, 4, 3, 8, 8)
     y = net.conv(x, 4, 4, 3, 3, 3, pads=[1] * 6)
-    source = net.model(net.conv(net.Add(net.Tanh(net.Mul(y, [0.01])), x), 4, 4, 3, 5, 5))
+    source = net.model(net.conv(net.Add(net.Sin(net.Mul(y, [0.01])), x), 4, 4, 3, 5, 5))
     result = compiled(source, "part.yaml", split="parts", build="m.bin")
     vendor = result.report.vendor
     assert [each.candidate == "the source" for each in vendor.trials if each.chosen] == [True, False]

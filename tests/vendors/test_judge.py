@@ -63,6 +63,7 @@ def test_each_way_to_fail_is_a_verdict_and_the_next_model_is_still_built(tool, j
         "forget": (False, "RuntimeError: the tool wrote no model"),
         "flaw": (True, "overflow"),
     }
+    assert errors["refuse"].error.endswith("(in build)")
     assert (fine.sound, fine.cpu_ops, fine.cycles, fine.cost) == (True, {"Relu": 1}, 10, 110)
     assert [(each.name, each.on_cpu) for each in fine.layers] == [("fine_fused", True)]
     assert (fake.memory.folder / fine.log).read_text() == "building\n"

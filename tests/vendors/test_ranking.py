@@ -48,7 +48,7 @@ def test_a_build_gets_time_by_what_the_others_took(monkeypatch):
     time.note(Verdict(seconds=0.1), nodes=10)  # A quick crash says nothing of how long a build takes.
     assert (time.limit(10), time.limit(10, is_piece=True)) == (200, 30)
     time.note(Verdict(builds=True, seconds=0.5), nodes=10)
-    assert [time.limit(nodes) for nodes in (10, 100, 1000)] == [30, 50, 200]
+    assert [time.limit(nodes) for nodes in (10, 200, 1000)] == [30, 50, 200]
     assert time.limit(5, is_piece=True) == 10
     now = 100
     time.share_between(3)

@@ -9,7 +9,7 @@ from convlower.vendors import Verdict
 _SEARCH_SHARE = 2 / 3  # The rest is for checking the winner.
 _LONGEST_SHARE = 1 / 3  # For one build.
 _MODEL_SHARE, _PIECE_SHARE = 1 / 20, 1 / 60  # What a build gets at least, however quick the others were.
-_PATIENCE = 10  # A build that takes this many times what the others suggest is taken to be an endless loop.
+_PATIENCE = 5  # A build that takes this many times what the others suggest is taken to be an endless loop.
 
 
 class Clock:

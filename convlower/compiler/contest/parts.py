@@ -37,9 +37,9 @@ class PartContests:
         """The source's nodes that keep a part from building in any form, each with why it belongs on the host."""
         for stage, contest in contests.items():
             if (fault := contest.search.fault) and not any(each.verdict.sound for each in contest.search.trials):
-                positions = map(self._source.positions.get, fault.nodes)
-                reason = f"the vendor's compiler fails on it: {fault.error}"
-                yield from ((each, reason) for each in positions if each is not None and each in stage.nodes)
+                position = self._source.positions.get(fault.node)
+                if position is not None and position in stage.nodes:
+                    yield position, f"the vendor's compiler fails on it: {fault.error}"
 
     def winners(self, parts: Parts, contests: Mapping[Stage, Contest]) -> Parts:
         return {

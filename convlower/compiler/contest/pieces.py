@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from convlower.compiler.contest.candidates import Candidate
@@ -10,33 +11,28 @@ from convlower.onnx_io.stored import StoredModel
 from convlower.partition.source import Source
 from convlower.vendors import Verdict
 
-_TELLING_LENGTH = 48  # Further on, a message tends to name tensors.
+_MOST_BLAMED = 6
 
 
 def culprits(candidate: Candidate, failure: Verdict, ask: Callable[[StoredModel], Verdict | None]) -> list[str]:
-    """The source nodes behind the smallest run of nodes that fails alike. `ask` gives None once time is up.
+    """The source nodes that end the shortest run of nodes which fails alike. The last one sets the failure off.
 
-    None are blamed if no piece fails so, unless the model is so small that it is a piece itself.
+    A large model that fails only as a whole has none. `ask` gives None once time is up.
     """
     model = Source(candidate.model, None)
+    nodes = model.nodes
 
-    def origins(nodes: Sequence[int]) -> list[str]:
-        return list(dict.fromkeys(filter(None, (candidate.origins.of(model.names[each]) for each in nodes))))
-
-    def fails(nodes: Sequence[int]) -> bool:
-        verdict = ask(piece) if (piece := _cut_out(model, nodes)) else None
+    def fails(start: int, end: int) -> bool:
+        verdict = ask(piece) if (piece := _cut_out(model, nodes[start:end])) else None
         return verdict is not None and _symptom(verdict) == _symptom(failure)
 
-    nodes: Sequence[int] = model.nodes
-    while len(origins(nodes)) > 1 and (smaller := next(filter(fails, _windows(nodes)), None)):
-        nodes = smaller
-    return origins(nodes) if len(nodes) < len(model.nodes) or len(origins(nodes)) <= 4 else []
-
-
-def _windows(nodes: Sequence[int]) -> list[Sequence[int]]:
-    """Halves, and then larger runs, since a fault is often a pattern of several nodes that a cut would break."""
-    half, quarter = (len(nodes) + 1) // 2, max(len(nodes) // 4, 1)
-    return [nodes[:half], nodes[half:], nodes[quarter:-quarter], nodes[:-quarter], nodes[quarter:]]
+    end = bisect_left(range(len(nodes)), True, lo=1, key=lambda end: fails(0, end))
+    start = bisect_left(range(end), True, lo=1, key=lambda start: not fails(start, end)) - 1
+    origins = (candidate.origins.of(model.names[each]) for each in reversed(nodes[start:end]))
+    last_first = list(dict.fromkeys(filter(None, origins)))
+    if end - start == len(nodes) and len(last_first) > _MOST_BLAMED:
+        return []
+    return last_first[:_MOST_BLAMED][::-1]
 
 
 def _cut_out(model: Source, nodes: Sequence[int]) -> StoredModel | None:
@@ -51,4 +47,5 @@ def _cut_out(model: Source, nodes: Sequence[int]) -> StoredModel | None:
 
 
 def _symptom(verdict: Verdict) -> tuple[bool, str]:
-    return verdict.builds, re.sub(r"[\d,]+|'[^']*'", "", verdict.error)[:_TELLING_LENGTH]
+    """Without sizes, times and quoted names, which may differ in a piece."""
+    return verdict.builds, re.sub(r"[\d,.]+|'[^']*'", "", verdict.error)

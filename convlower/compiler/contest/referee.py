@@ -25,8 +25,6 @@ from convlower.support.text import printable
 from convlower.vendors import Judge
 from convlower.vendors.ranking import WRONG_DEVIATION
 
-_NODES_NAMED = 5
-
 
 @dataclass(frozen=True)
 class Contest:
@@ -136,9 +134,7 @@ class Referee:
             verdict = contest.finals.verdicts.get(trial, trial.verdict)
             yield f"{trial.recipe}: {verdict.error} (see {self._judge.memory.folder / verdict.log})"
         if search.fault:
-            nodes = search.fault.nodes
-            named = ", ".join([*nodes[:_NODES_NAMED], *["..."] * (len(nodes) > _NODES_NAMED)])
-            yield f"it fails on {named} alone; --split leaves such nodes to the host"
+            yield f"it fails at {search.fault.node}; --split leaves such nodes to the host"
         if self.clock.ran_out or any(each.verdict.timed_out for each in search.trials):
             yield "--vendor-time gives it longer"
 

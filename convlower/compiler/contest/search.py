@@ -22,11 +22,12 @@ from convlower.vendors.ranking import Rank, improves, rank
 
 _MENDING_ROUNDS = 4
 _SINGLE_CHANGES = 12  # For one strategy.
+_MISSES = 6  # After this many changes in a row that gain nothing, the strategy is given up.
 _LEAST_SHARE = 0.03  # Of the cost. A layer with less is not worth a build, while its candidate wins.
 
 
 class Fault(NamedTuple):
-    nodes: list[str]  # Of the source.
+    node: str  # Of the source.
     error: str
 
 
@@ -50,13 +51,14 @@ class Search:
     def run(self) -> None:
         built: dict[Recipe, Trial] = {}
         for recipe in self._strategies():
-            trial = self._trial(recipe)
-            # Mending takes many builds. What defeats it in the default will do so in the others.
+            # Mending takes many builds. What mends the default, or defeats that, is likely to do so for the others.
+            mended = built[DEFAULT].recipe if DEFAULT in built else DEFAULT
+            trial = self._trial(replace(recipe, avoiding=mended.avoiding, keeping=mended.keeping))
             if trial and (recipe is DEFAULT or (recipe is BOLD and built)):
                 trial = self._mended(trial)
             if trial and trial.verdict.sound:
                 built[recipe] = trial
-        leader = min(built, key=lambda recipe: self._standing(built[recipe]), default=None)
+        leader = min(built, key=lambda recipe: self._standing(built[recipe]), default=BOLD)
         # The bold one has the most rewrites, so any mix of them is within its reach.
         for recipe in dict.fromkeys([leader, BOLD]):
             if recipe in built:
@@ -105,10 +107,12 @@ class Search:
         """The nodes at fault take their next plans; and if they are blamed again, they stay as they are."""
         blamed: set[str] = set()
         for _ in range(_MENDING_ROUNDS):
-            if trial.verdict.sound or not self._clock.allows_search():
+            if trial.verdict.sound:
                 break
-            if nodes := culprits(self.candidate(trial.recipe), trial.verdict, self._on_piece):
-                self.fault = Fault(nodes, trial.verdict.error)
+            nodes = culprits(self.candidate(trial.recipe), trial.verdict, self._on_piece)
+            if not nodes or not self._clock.allows_search():  # A search that was cut short may blame anything.
+                break
+            self.fault = Fault(nodes[-1], trial.verdict.error)
             at_fault = [each for each in trial.decisions if each.node in nodes]
             if blamed:  # A network repeats its blocks, and so its faults.
                 kinds = {(each.op, each.label) for each in at_fault}
@@ -137,12 +141,17 @@ class Search:
         losing = self._losing_layers(best)
         changes = [(losing, True), (losing, False)] if losing else []
         singles = (([each], keep) for each in self._suspects(best) for keep in _remedies(each))
+        misses = 0
         for decisions, keep in (*changes, *islice(singles, _SINGLE_CHANGES)):
             nodes = {each.node for each in decisions}
             current = [each for each in best.decisions if each.node in nodes]
             trial = self._trial(_changed(best.recipe, current, keeping=nodes if keep else ()))
             if trial and self._standing(trial) < self._standing(best):
-                best = trial
+                best, misses = trial, 0
+            elif trial and trial.verdict is not best.verdict:
+                misses += 1
+                if misses == _MISSES or trial.verdict.timed_out:
+                    return
 
     def _losing_layers(self, trial: Trial) -> list[Decision]:
         """The rewrites that cost more than the source's layer, or that put it on the CPU."""
