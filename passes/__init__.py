@@ -126,6 +126,7 @@ _FOR_OPERATORS = (
     products.matmul,
     products.einsum,
     products.einsum_expanded,
+    products.einsum_as_conv,
     recurrent.unroll,
     cells.as_cells,
     norms.per_position,

@@ -8,6 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from convlower.build.declines import RoundedSteps
+from convlower.build.floats import are_powers_of_two, is_single_or_half, keeps_digits
 from convlower.build.nodes import quantized_number
 from convlower.build.quantization import apply_epilogue
 from convlower.errors import Decline
@@ -20,20 +21,20 @@ if TYPE_CHECKING:
     from convlower.build.builder import Builder
 
 POOLED = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
-_LARGEST_HALF = 65504
 
 
 def reduce_by_pool(b: Builder, op: str, x: Tensor, axes: Collection[int], epilogue: Epilogue | None = None) -> Tensor:
     """The axes are kept. A minimum is `-max(-x)`, and a sum is a multiple of the mean."""
     count = prod(x.shape[axis] for axis in axes)
-    if x.dtype.kind != "f":
-        raise Decline("pools take floats only")
+    if not is_single_or_half(x):
+        raise Decline("pools take float32 and float16 only")
     if count == 1:
         return apply_epilogue(b, x, epilogue)
     if op == "ReduceMean":
         return _pooled(b, "mean", x, axes, epilogue)
     if op == "ReduceSum":
-        if b.site.quantized or (count > _LARGEST_HALF and b.device.computes_in_half(x.dtype)):
+        last_bit_lost = b.site.jumps_next and not are_powers_of_two(count)  # A count of 3 could be cast to 2.
+        if b.site.quantized or last_bit_lost or not keeps_digits(b, x, count):
             raise Decline("a mean of these would lose digits that the sum keeps")
         return b.elementwise("Mul", _pooled(b, "mean", x, axes, None), count)
     if op == "ReduceMax":

@@ -45,10 +45,11 @@ def _all_but(taken: Iterable[int], operands: list[Shape], result: Shape) -> Free
     rank = len(operands[0])
     busy = {axis % max(rank, 1) for axis in taken}
     free = [axis for axis in range(rank) if axis not in busy]
-    dropped = len(result) == len(free)
-    places = [
-        at if dropped else axis + (len(result) - rank) * (axis > min(busy or [0])) for at, axis in enumerate(free)
-    ]
+    if len(result) == len(free):
+        places = list(range(len(free)))
+    else:
+        added = len(result) - rank  # As by the indices of a Gather.
+        places = [axis + added if axis > min(busy, default=0) else axis for axis in free]
     return {place: (axis, *[None] * (len(operands) - 1)) for place, axis in zip(places, free, strict=True)}
 
 
@@ -66,7 +67,9 @@ def _transposed(node: Node, operands: list[Shape], result: Shape) -> FreeAxes:
 def _reshaped(node: Node, operands: list[Shape], result: Shape) -> FreeAxes:
     before = {(prod(operands[0][:axis]), size): axis for axis, size in enumerate(operands[0])}
     after = {axis: before.get((prod(result[:axis]), size)) for axis, size in enumerate(result)}
-    return {at: (axis,) for at, axis in after.items() if axis is not None and len(operands) == 1}
+    if len(operands) > 1 or (node.op == "Squeeze" and not node.attrs.get("axes")):
+        return {}  # That Squeeze would drop the axis of a part of one position.
+    return {at: (axis,) for at, axis in after.items() if axis is not None}
 
 
 @_rule(*REDUCTIONS, "Slice")
@@ -121,8 +124,10 @@ def _convolved(node: Node, operands: list[Shape], result: Shape) -> FreeAxes:
 
 @_rule("BatchNormalization", "InstanceNormalization", "GlobalAveragePool", "GlobalMaxPool")
 def _by_channel(node: Node, operands: list[Shape], result: Shape) -> FreeAxes:
+    if node.attrs.get("training_mode") or len(result) < 2:
+        return {}
     others = _all_but([1] if node.op == "BatchNormalization" else range(1, len(result)), operands, result)
-    return {} if node.attrs.get("training_mode") else others | {1: (1, *[0] * (len(operands) - 1))}
+    return others | {1: (1, *[0] * (len(operands) - 1))}
 
 
 @_rule("MatMul")
@@ -140,7 +145,7 @@ def part_of(node: Node, axis: int, length: int) -> Node:
         return value if own is None else replace(value, shape=resized(value.shape or (), own, length))
 
     operands: list[Value | None] = list(map(shortened, node.operands, free_axes(node)[axis]))
-    results = [shortened(value, axis) for value in node.outputs]
+    results = [shortened(value, axis) if value.name else replace(value) for value in node.outputs]
     sizes = {key: results[0].shape for key in ("shape", "sizes") if node.attrs.get(key)}
     return replace(node, inputs=operands, outputs=results, attrs=node.attrs | sizes, source=None)
 

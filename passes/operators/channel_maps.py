@@ -10,14 +10,15 @@ import numpy as np
 from convlower.build import Builder, Tensor
 from convlower.build.constants import data_of
 from convlower.build.declines import DoesNotApply
+from convlower.build.floats import inverse_factors, keeps_digits
 from convlower.errors import Decline
 from convlower.geometry import Axis, TransposedAxis
-from convlower.graph.ir import Array, Node, Value
+from convlower.graph.ir import Array, Node, Shape, Value
 from convlower.layers.filters import Filters
 from convlower.layers.quantization import stored_form
 from convlower.rules import operator_pass
 
-from .matrices import convolve, dense, filters_of, require_small_matrix
+from .matrices import NO_AXIS, convolve, dense, filters_of, require_small_matrix
 from .norms import batch_norm_terms
 from .shapes import out_shape
 
@@ -38,15 +39,14 @@ def product_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     else:
         raise Decline("both of its operands are computed at run time, and a Conv's weights are constant")
     alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
-    if alpha != 1:
-        filters = replace(filters, values=_times(filters.values, alpha, quantized=filters.scales is not None))
+    filters = replace(filters, values=_times(b, x, filters.values, alpha))
     if len(xs) < 3 or beta == 0:
         return b.reshape(dense(b, x, axis, filters, b.site.epilogue, own_zeros=True), out_shape(node))
-    bias = node.operands[2]
-    if bias.constant and axis == 1 and xs[2].shape in ((), (1,), filters.values.shape[:1], (1, len(filters.values))):
+    bias, columns = node.operands[2], len(filters.values)
+    if bias.constant and axis == 1 and xs[2].shape in ((), (1,), (1, 1), (columns,), (1, columns)):
         numbers, scales = stored_form(bias, filter_axis=len(xs[2].shape) - 1)
-        numbers = np.resize(_times(numbers, beta, quantized=scales is not None), len(filters.values))
-        return dense(b, x, axis, replace(filters, bias=numbers, bias_scales=scales), b.site.epilogue, own_zeros=True)
+        filters = replace(filters, bias=np.resize(_times(b, x, numbers, beta), columns), bias_scales=scales)
+        return dense(b, x, axis, filters, b.site.epilogue, own_zeros=True)
     if b.site.quantized:
         raise Decline("in integers, what it adds must be one constant for each column")
     added = xs[2] if beta == 1 else b.elementwise("Mul", xs[2], beta)
@@ -57,16 +57,19 @@ def _matrix(weights: Value, outputs_first: bool) -> Filters:
     shape = weights.shape or ()
     if set(shape[:-2]) - {1}:
         raise Decline("it has a matrix for each sample")
+    if len(shape) == 1:
+        values, scales = stored_form(weights, filter_axis=NO_AXIS)
+        return Filters.stored(weights.name, values[None], scales, None, None)
     values, scales = stored_form(weights, filter_axis=len(shape) - (2 if outputs_first else 1))
-    matrix = values.reshape(1, -1) if len(shape) == 1 else values.reshape(shape[-2:])
-    return Filters.stored(weights.name, matrix if outputs_first or len(shape) == 1 else matrix.T, scales, None, None)
+    matrix = values.reshape(shape[-2:])
+    return Filters.stored(weights.name, matrix if outputs_first else matrix.T, scales, None, None)
 
 
-def _times(numbers: Array, factor: float, quantized: bool) -> Array:
+def _times(b: Builder, x: Tensor, numbers: Array, factor: float) -> Array:
     if factor == 1:
         return numbers
     scaled = numbers.astype(np.float64) * factor
-    if quantized or numbers.dtype.kind != "f" or np.abs(scaled).max() > np.finfo(numbers.dtype).max:
+    if numbers.dtype.kind != "f" or (scaled.any() and not keeps_digits(b, x, np.abs(scaled).max())):
         raise Decline("its weights cannot hold its alpha or beta")
     return scaled.astype(numbers.dtype)
 
@@ -93,18 +96,23 @@ def _affine(b: Builder, node: Node, xs: list[Tensor]) -> tuple[Tensor, Array, Ar
         if offset.any():
             raise Decline("its mean is too large to go into a bias")
         return xs[0], gain, shift
-    first = data_of(xs[0]) is not None
-    x, data = (xs[1], data_of(xs[0])) if first else (xs[0], data_of(xs[1]))
-    wide = [] if data is None else [axis - data.ndim for axis, size in enumerate(data.shape) if size > 1]
-    if data is None or wide not in ([], [1 - len(x.shape)]) or (node.op == "Div" and (first or b.site.jumps_next)):
+    constant_first = data_of(xs[0]) is not None
+    x, other = reversed(xs) if constant_first else xs
+    if (data := data_of(other)) is None or not _varies_by_channel_only(data.shape, len(x.shape)):
         raise DoesNotApply
     c = data.ravel().astype(np.float64)
     if node.op == "Div":
-        floats = np.finfo(np.float16 if b.device.computes_in_half(x.dtype) else np.float32)
-        if np.abs(c).min() < 1 / float(floats.max) or np.abs(c).max() > 1 / float(floats.smallest_normal):
-            raise Decline("its divisor's inverse is out of range")
-        return x, 1 / c, zero
-    return {"Add": (x, one, c), "Mul": (x, c, zero), "Sub": (x, -one, c) if first else (x, one, -c)}[node.op]
+        if constant_first or (inverses := inverse_factors(b, x, c)) is None:
+            raise DoesNotApply
+        return x, inverses, zero
+    if node.op == "Sub":
+        return (x, -one, c) if constant_first else (x, one, -c)
+    return (x, one, c) if node.op == "Add" else (x, c, zero)
+
+
+def _varies_by_channel_only(shape: Shape, rank: int) -> bool:
+    """When it is broadcast to a tensor of that rank."""
+    return all(size == 1 or axis == 1 for axis, size in enumerate(shape, rank - len(shape)))
 
 
 @operator_pass("Add", "Sub", substitute=True, finishes=True)

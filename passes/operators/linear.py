@@ -1,12 +1,13 @@
 """Linear operators as convolutions.
 
-Resize, sums, means, and picks by constant indices each apply a matrix along some axes. `_matrices` finds those, and
+Resize, sums, means, and picks by constant indices each apply a matrix along some axes. `_bands` finds those, and
 every way of applying a matrix is then a plan for all of them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from math import prod
 
@@ -14,8 +15,10 @@ import numpy as np
 
 from convlower.build import Builder, Tensor
 from convlower.build.declines import DoesNotApply
+from convlower.build.floats import keeps_digits
 from convlower.build.quantization import apply_epilogue, quantize_between_steps
 from convlower.build.windows import crop_to
+from convlower.errors import Decline
 from convlower.geometry import Axis, TransposedAxis
 from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node
@@ -23,83 +26,96 @@ from convlower.layers import Epilogue
 from convlower.layers.filters import Filters
 from convlower.rules import operator_pass
 
-from .matrices import Window, convolve, dense, filters_of, require_small_matrix
+from .bands import Band, Window
+from .matrices import convolve, dense, filters_of, require_small_matrix
+from .precision import is_half
 from .reductions import reduced_axes
-from .resize import resize_matrices
+from .resize import resize_bands
 from .shapes import known, out_shape, sliced_runs
 
-Matrices = Mapping[int, Array]  # By axis, each `[outputs, inputs]`.
-Step = Callable[[Tensor, Matrices, Epilogue | None], Tensor]
+Bands = Mapping[int, Band]  # By axis.
+Step = Callable[[Tensor, Bands, Epilogue | None], Tensor]
 
 _ALONG_AXES = ("CumSum", "Gather", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Resize", "Slice")
 _MOST_TAPS_AT_ONCE = 256  # Over all the phases of a window of several axes. With more, each axis takes its own turn.
 
 
-def _matrices(b: Builder, node: Node) -> Matrices:
+def _bands(b: Builder, node: Node) -> Bands:
     shape = node.operands[0].shape or ()
     if node.op == "Resize":
-        return resize_matrices(node, b.device.settings.source_opset)
+        return resize_bands(node, b.device.settings.source_opset)
     if node.op == "Gather":
         axis = node.attrs.get("axis", 0) % len(shape)
-        return {axis: _picking(known(node, 1).ravel(), shape[axis])}
+        return {axis: Band.picking(known(node, 1).ravel(), shape[axis])}
     if node.op == "Slice":
-        return {axis: _picking(np.array(run), shape[axis]) for axis, run in sliced_runs(node).items()}
+        return {axis: Band.picking(np.array(run), shape[axis]) for axis, run in sliced_runs(node).items()}
     if node.op == "CumSum":
         axis = int(known(node, 1).item()) % len(shape)
         require_small_matrix(shape[axis], shape[axis])
         earlier = np.tri(shape[axis], k=-node.attrs.get("exclusive", 0))
-        return {axis: earlier.T if node.attrs.get("reverse") else earlier}
-    share = (lambda size: 1.0) if node.op == "ReduceSum" else (lambda size: 1 / size)
-    return {axis: np.full((1, shape[axis]), share(shape[axis])) for axis in reduced_axes(node) if shape[axis] > 1}
+        return {axis: Band.of(earlier.T if node.attrs.get("reverse") else earlier)}
+    sizes = {axis: shape[axis] for axis in reduced_axes(node) if shape[axis] > 1}
+    return {axis: Band.of(np.full((1, n), 1 if node.op == "ReduceSum" else 1 / n)) for axis, n in sizes.items()}
 
 
-def _picking(positions: Array, size: int) -> Array:
-    require_small_matrix(len(positions), size)
-    return np.asarray(positions[:, None] % size == np.arange(size), np.float32)
+def _matrix(band: Band) -> Array:
+    require_small_matrix(band.outputs, band.inputs)
+    return band.matrix()
 
 
-def _only_picks(matrix: Array) -> bool:
-    return bool((np.count_nonzero(matrix, axis=1) == 1).all() and (matrix.max(axis=1) == 1).all())
+def _filters(b: Builder, x: Tensor, weights: Array) -> Filters:
+    if weights.any() and not keeps_digits(b, x, np.abs(weights).max()):
+        raise Decline("its weights would be too small for float16")
+    return filters_of(weights, x)
 
 
-def _in_turns(b: Builder, node: Node, x: Tensor, turns: Sequence[Matrices], step: Step) -> Tensor:
+def _in_turns(b: Builder, node: Node, x: Tensor, turns: Sequence[Bands], step: Step) -> Tensor:
     """What is picked keeps its quantization. What is mixed on the way needs one of its own, which data must give."""
+    if node.op == "ReduceSum" and len(turns) > 1 and is_half(b, x):
+        raise Decline("its sums along one axis could overflow float16 where the whole sum does not")
     for turn in turns[:-1]:
-        picks = x.quant is not None and all(map(_only_picks, turn.values()))
-        y = step(x, turn, Epilogue(x.quant) if x.quant and picks else None)
-        x = y if picks else quantize_between_steps(b, y, x.quant)
+        if x.quant is not None and all(band.picks is not None for band in turn.values()):
+            x = step(x, turn, Epilogue(x.quant))
+        else:
+            x = quantize_between_steps(b, step(x, turn, None), x.quant)
     y = step(x, turns[-1], b.site.epilogue) if turns else apply_epilogue(b, x, b.site.epilogue)
     return b.reshape(y, out_shape(node))
 
 
-def _one_by_one(matrices: Matrices) -> list[Matrices]:
+def _one_by_one(bands: Bands) -> list[Bands]:
     """The axes that shrink the most go first, and leave the least work."""
-    return [{axis: matrices[axis]} for axis in sorted(matrices, key=lambda each: np.divide(*matrices[each].shape))]
+    return [{axis: bands[axis]} for axis in sorted(bands, key=lambda each: bands[each].outputs / bands[each].inputs)]
 
 
 @operator_pass("Resize", substitute=True)
 def by_copies(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """Where each output is one input. Equal runs of copies take one Concat."""
-    x, matrices = xs[0], _matrices(b, node)
-    if not all(map(_only_picks, matrices.values())):
-        raise DoesNotApply
-    for axis, matrix in sorted(matrices.items(), reverse=True):
-        (outputs, size), picks = matrix.shape, matrix.argmax(axis=1)
-        if outputs % size or (picks != np.arange(outputs) // (outputs // size)).any():
-            x = b.take(x, axis, picks.tolist())
-        else:
-            lines = b.reshape(b.contiguous(x), (1, prod(x.shape[: axis + 1]), 1, -1))
-            x = b.reshape(b.concat_now([lines] * (outputs // size), 2), resized(x.shape, axis, outputs))
+    """Where each output is one input."""
+    x = xs[0]
+    for axis, band in sorted(_bands(b, node).items(), reverse=True):
+        if band.picks is None:
+            raise DoesNotApply
+        x = _copied(b, x, axis, band.picks)
     return x
+
+
+def _copied(b: Builder, x: Tensor, axis: int, picks: Array) -> Tensor:
+    """Equal runs of copies take one Concat, and inputs at equal distances one Slice."""
+    copies, gaps = len(picks) // x.shape[axis], np.unique(np.diff(picks))
+    if np.array_equal(picks, np.arange(x.shape[axis]).repeat(copies)):
+        lines = b.reshape(b.contiguous(x), (1, prod(x.shape[: axis + 1]), 1, -1))
+        return b.reshape(b.concat_now([lines] * copies, 2), resized(x.shape, axis, len(picks)))
+    if len(gaps) == 1 and gaps[0] > 0:
+        return b.slice(x, {axis: range(int(picks[0]), int(picks[-1]) + 1, int(gaps[0]))})
+    return b.take(x, axis, picks.tolist())
 
 
 @operator_pass(*_ALONG_AXES, substitute=True, finishes=True)
 def as_dense_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    def step(x: Tensor, turn: Matrices, epilogue: Epilogue | None) -> Tensor:
-        ((axis, matrix),) = turn.items()
-        return dense(b, x, axis, filters_of(matrix, x), epilogue)
+    def step(x: Tensor, turn: Bands, epilogue: Epilogue | None) -> Tensor:
+        ((axis, band),) = turn.items()
+        return dense(b, x, axis, _filters(b, x, _matrix(band)), epilogue)
 
-    return _in_turns(b, node, xs[0], _one_by_one(_matrices(b, node)), step)
+    return _in_turns(b, node, xs[0], _one_by_one(_bands(b, node)), step)
 
 
 @operator_pass(*_ALONG_AXES, substitute=True, finishes=True)
@@ -118,42 +134,53 @@ def as_transposed_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 def _by_windows(
     b: Builder, node: Node, x: Tensor, apply: Callable[[Builder, Tensor, list[Window], Epilogue | None], Tensor]
 ) -> Tensor:
-    def step(x: Tensor, turn: Matrices, epilogue: Epilogue | None) -> Tensor:
-        shape = tuple(len(turn[axis]) if axis in turn else size for axis, size in enumerate(x.shape))
+    def step(x: Tensor, turn: Bands, epilogue: Epilogue | None) -> Tensor:
+        shape = tuple(turn[axis].outputs if axis in turn else size for axis, size in enumerate(x.shape))
         if min(turn) < 2:  # A window lies on spatial axes only, so this one becomes a map's rows.
-            ((axis, matrix),) = turn.items()
+            ((axis, band),) = turn.items()
             maps = b.reshape(x, (1, prod(x.shape[:axis]), x.shape[axis], -1))
-            return b.reshape(step(maps, {2: matrix}, epilogue), shape)
-        windows = [Window.of(turn[at]) if at in turn else _unchanged(x.shape[at]) for at in range(2, len(shape))]
+            return b.reshape(step(maps, {2: band}, epilogue), shape)
+        windows = [_window(turn[at]) if at in turn else _unchanged(x.shape[at]) for at in range(2, len(shape))]
+        if not b.device.runs("Slice") and not b.device.runs("Split"):
+            windows = [each.uncropped() for each in windows]
         edges = {at: each.axis.pads for at, each in enumerate(windows, 2) if each.border == "edge"}
-        unpadded = [Window(w.axis.unpadded(), w.taps, "constant") if w.border == "edge" else w for w in windows]
+        unpadded = [replace(each, axis=each.axis.unpadded()) if each.border == "edge" else each for each in windows]
         return crop_to(b, apply(b, b.pad(x, edges, "edge"), unpadded, epilogue), shape)
 
-    matrices = _matrices(b, node)
-    taps = prod(Window.of(matrix).taps.size for matrix in matrices.values())
-    at_once = min(matrices, default=0) >= 2 and (taps <= _MOST_TAPS_AT_ONCE or node.op != "Resize")
-    return _in_turns(b, node, x, [matrices] if at_once else _one_by_one(matrices), step)
+    bands = _bands(b, node)
+    too_many_taps = (
+        node.op == "Resize" and prod(_window(each).taps.size for each in bands.values()) > _MOST_TAPS_AT_ONCE
+    )
+    at_once = min(bands, default=0) >= 2 and not too_many_taps
+    return _in_turns(b, node, x, [bands] if at_once else _one_by_one(bands), step)
+
+
+def _window(band: Band) -> Window:
+    """If its rows do not repeat, the whole matrix in one step."""
+    return band.window or Window(Axis(band.inputs, band.inputs), _matrix(band))
 
 
 def _unchanged(size: int) -> Window:
-    return Window(Axis(size), np.ones((1, 1)), "constant")
+    return Window(Axis(size), np.ones((1, 1)))
 
 
-def _depthwise(x: Tensor, kernels: Sequence[Array]) -> Filters:
+def _depthwise(b: Builder, x: Tensor, kernels: Sequence[Array]) -> Filters:
     """The same filters for every channel: the products of each axis's `[phases, taps]`."""
     require_small_matrix(x.shape[1], *(each.size for each in kernels))
     values = reduce(np.multiply.outer, kernels)
     values = values.transpose(*range(0, values.ndim, 2), *range(1, values.ndim, 2))
-    return filters_of(values.reshape(-1, 1, *values.shape[len(kernels) :]), x).repeated(x.shape[1])
+    return _filters(b, x, values.reshape(-1, 1, *values.shape[len(kernels) :])).repeated(x.shape[1])
 
 
 def _with_phases_as_filters(b: Builder, x: Tensor, windows: list[Window], epilogue: Epilogue | None) -> Tensor:
+    """Each phase of a period is a filter, and the results are interleaved."""
     axes, periods = [each.axis for each in windows], [len(each.taps) for each in windows]
-    y = convolve(b, x, axes, _depthwise(x, [each.taps for each in windows]), epilogue)
+    y = convolve(b, x, axes, _depthwise(b, x, [each.taps for each in windows]), epilogue)
     return b.unfold(y, periods, (*x.shape[:2], *(axis.out * n for axis, n in zip(axes, periods, strict=True))))
 
 
 def _spread(b: Builder, x: Tensor, windows: list[Window], epilogue: Epilogue | None) -> Tensor:
+    """The phases' taps, interleaved and last first, are the kernel of a ConvTranspose whose stride is the period."""
     axes, kernels = [], []
     for window in windows:
         axis, period = window.axis, len(window.taps)
@@ -167,4 +194,4 @@ def _spread(b: Builder, x: Tensor, windows: list[Window], epilogue: Epilogue | N
             raise DoesNotApply
         axes.append(TransposedAxis(axis.size, last - first + 1, period, 1, begin, end))
         kernels.append(taps[None, first : last + 1])
-    return convolve(b, x, axes, _depthwise(x, kernels), epilogue)
+    return convolve(b, x, axes, _depthwise(b, x, kernels), epilogue)

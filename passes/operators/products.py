@@ -9,10 +9,14 @@ from string import ascii_letters
 from typing import NamedTuple
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.declines import DoesNotApply
 from convlower.errors import Decline
 from convlower.graph.ir import Node, Shape, Value
+from convlower.layers.filters import Filters
+from convlower.layers.quantization import stored_form
 from convlower.rules import operator_pass
 
+from .matrices import NO_AXIS, dense
 from .precision import narrowed, widened
 from .shapes import out_shape
 
@@ -69,6 +73,33 @@ def einsum_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     labels = "".join(dict.fromkeys(result + "".join(term.labels for term in terms)))
     product = reduce(lambda x, y: b.elementwise("Mul", x, y), (_arranged(b, term, labels) for term in terms))
     return b.reshape(narrowed(b, _summed(b, _Term(product, labels), result).x, xs[0]), out_shape(node))
+
+
+@operator_pass("Einsum", substitute=True, finishes=True)
+def einsum_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """A constant that shares with the other operand just the labels that are summed over is a 1x1 Conv's weights."""
+    if sorted(each.constant for each in node.operands) != [False, True]:
+        raise DoesNotApply
+    (terms, result), at = _parsed(b, node, xs), int(node.operands[1].constant)
+    weights, data = terms[at], terms[1 - at]
+    summed = "".join(label for label in data.labels if label in weights.labels)
+    positions, outputs = ("".join(label for label in each.labels if label not in summed) for each in (data, weights))
+    if set(result) != set(positions + outputs):
+        raise DoesNotApply
+    sizes = {label: size for x, labels in terms for label, size in zip(labels, x.shape, strict=True)}
+    filters = _as_filters(node.operands[at], weights, outputs, summed)
+    x = b.reshape(_arranged(b, data, summed + positions), [-1, *(sizes[label] for label in positions)])
+    y = dense(b, x, 0, filters, b.site.epilogue, own_zeros=True)
+    product = _Term(b.reshape(y, [sizes[label] for label in outputs + positions]), outputs + positions)
+    return b.reshape(_arranged(b, product, result), out_shape(node))
+
+
+def _as_filters(constant: Value, term: _Term, outputs: str, summed: str) -> Filters:
+    labelled_axes = [axis for axis, size in enumerate(constant.shape or ()) if size > 1]
+    filter_axis = labelled_axes[term.labels.index(outputs)] if len(outputs) == 1 else NO_AXIS
+    values, scales = stored_form(constant, filter_axis)
+    ordered = values.reshape(term.x.shape).transpose([term.labels.index(label) for label in outputs + summed])
+    return Filters.stored(constant.name, ordered.reshape(prod(ordered.shape[: len(outputs)]), -1), scales, None, None)
 
 
 def _parsed(b: Builder, node: Node, xs: Sequence[Tensor]) -> tuple[list[_Term], str]:

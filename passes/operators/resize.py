@@ -5,23 +5,18 @@ Each step is the same operator with the same attributes, so the runtime's coordi
 
 from __future__ import annotations
 
-from functools import lru_cache
 from math import prod
 from typing import Any
-
-import numpy as np
-from onnx import helper
 
 from convlower.build import Builder, Joined, Tensor
 from convlower.build.quantization import quantize_between_steps
 from convlower.build.tiles import in_tiles
 from convlower.errors import Decline
-from convlower.graph.ir import Array, Node, Shape
-from convlower.onnx_io.runtime import RunError, Session
-from convlower.onnx_io.stored import StoredModel
+from convlower.graph.ir import Node, Shape
 from convlower.rules import operator_pass
 
-from .matrices import require_small_matrix
+from .bands import Band
+from .impulses import AxisResize
 from .shapes import all_known, out_shape
 
 
@@ -46,36 +41,13 @@ def resize(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return x
 
 
-def resize_matrices(node: Node, opset: int) -> dict[int, Array]:
-    """What it does along each axis. The runtime's answer to an impulse at each position tells."""
+def resize_bands(node: Node, opset: int) -> dict[int, Band]:
+    """What it does along each axis that it changes."""
     (attrs, scales, changed), before, after = _parsed(node), node.operands[0].shape or (), out_shape(node)
     return {
-        axis: _impulse_responses(before[axis], after[axis], (scales or {}).get(axis), tuple(attrs.items()), opset)
+        axis: AxisResize(before[axis], after[axis], (scales or {}).get(axis), tuple(attrs.items()), opset).band()
         for axis in (changed if before != after else ())
     }
-
-
-@lru_cache(maxsize=16)
-def _impulse_responses(
-    size: int, goal: int, scale: float | None, attrs: tuple[tuple[str, Any], ...], opset: int
-) -> Array:
-    require_small_matrix(goal, size)
-    return _resized_rows(np.eye(size, dtype=np.float32), goal, scale, dict(attrs), opset).T
-
-
-def _resized_rows(rows: Array, goal: int, scale: float | None, attrs: dict[str, Any], opset: int) -> Array:
-    """A last axis is doubled too, since the runtime copies a tensor whose shape stays, whatever the scale."""
-    inputs = ["rows", "none", "none", "extent"] if scale is None else ["rows", "none", "extent"]
-    graph = helper.make_graph([helper.make_node("Resize", inputs, ["resized"], **attrs)], "resize", [], [])
-    model = StoredModel(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))
-    model.add_initializer("rows", rows[None, :, :, None])
-    model.add_initializer("none", np.zeros(0, np.float32))
-    extent = np.array((1, len(rows), goal, 2), np.int64) if scale is None else np.array((1, 1, scale, 2), np.float32)
-    model.add_initializer("extent", extent)
-    try:
-        return np.asarray(Session(model, ["resized"], threads=1).run({})["resized"][0, :, :, 0])
-    except RunError as error:
-        raise Decline(f"onnxruntime cannot run it: {error}") from error
 
 
 def _parsed(node: Node) -> tuple[dict[str, Any], dict[int, float] | None, list[int]]:
@@ -116,9 +88,9 @@ class _Step:
         """Nearest frames are the frames themselves. Resizing their numbers tells which."""
         (axis,) = self._axes
         scale = None if self._scales is None else self._scales[axis]
-        numbers = np.arange(x.shape[axis], dtype=np.float32)[None]
-        picks = _resized_rows(numbers, self._goal[axis], scale, self._attrs, self._b.device.settings.source_opset)
-        return self._b.take(x, axis, picks.astype(int).ravel().tolist())
+        opset = self._b.device.settings.source_opset
+        along = AxisResize(x.shape[axis], self._goal[axis], scale, tuple(self._attrs.items()), opset)
+        return self._b.take(x, axis, along.nearest_inputs().tolist())
 
     def _extent(self, shape: Shape, source_axes: dict[int, int]) -> dict[str, Any]:
         """Scales if the source gave scales: they need not be the ratio of the sizes, and coordinates come from them."""

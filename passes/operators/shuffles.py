@@ -50,7 +50,8 @@ def fold_shuffles(graph: Graph, device: Device) -> None:
 
 
 def _is_needed(moves: Sequence[Node], device: Device) -> bool:
-    return any(device.off_npu(each) or device.node_violations(each) for each in moves)
+    """Moves on the host are legal, so they stay where the model is only to be made legal."""
+    return any(device.node_violations(each) or (device.settings.optimize and device.off_npu(each)) for each in moves)
 
 
 def _into_filters(last: Node, graph: Graph) -> None:

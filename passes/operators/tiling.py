@@ -12,11 +12,13 @@ from convlower.device import Device
 from convlower.graph.axes import TILEABLE, free_axes, part_of
 from convlower.graph.ir import Graph, Node, Value, is_static
 from convlower.graph.ops import Trait, has, qualified_name
+from convlower.layers.quantization import rounded_from
 from convlower.rules import GraphPass, operator_pass
 
 from .shapes import out_shape
 
 _RULE = "on each part of the Concat before it"
+_MOST_PARTS_PER_TILE = 4  # With more parts, fresh tiles take far fewer nodes.
 
 
 @operator_pass(*TILEABLE, substitute=True)
@@ -34,16 +36,20 @@ def keep_parts_apart(graph: Graph, device: Device) -> None:
     """
     readers, done = graph.readers(), set[Node]()
     for node in list(graph.nodes):
-        if node in done or (device.objection(node) is None and device.off_npu(node) is None):
+        if node in done or node.op not in TILEABLE or not _is_to_be_mended(node, device):
             continue
-        for cut in mending_cuts(node, device) if node.op in TILEABLE else ():
-            if found := _back_to_concat(_Link(node, node.outputs[0], cut.axis)):
-                concat, chain = found
+        for cut in mending_cuts(node, device):
+            concat, chain = _back_to_concat(_Link(node, node.outputs[0], cut.axis))
+            if concat is not None and len(concat.operands) <= _MOST_PARTS_PER_TILE * cut.tiles:
                 chain += _onward(chain[-1], readers)
                 done.update(link.node for link in chain)
                 _run_on_parts(graph, concat, chain)
                 readers = graph.readers()
                 break
+
+
+def _is_to_be_mended(node: Node, device: Device) -> bool:
+    return device.objection(node) is not None or (device.settings.optimize and device.off_npu(node) is not None)
 
 
 class _Link(NamedTuple):
@@ -60,13 +66,14 @@ class _Link(NamedTuple):
         return own[0] if all(axis is None for axis in own[1:]) else None
 
 
-def _back_to_concat(last: _Link) -> tuple[Node, list[_Link]] | None:
+def _back_to_concat(last: _Link) -> tuple[Node | None, list[_Link]]:
+    """The Concat that made the axis, if there is one, and the chain from there."""
     chain = [last]
     while (axis := chain[0].operand_axis) is not None and (before := (x := chain[0].node.operands[0]).producer):
         if qualified_name(before) == "Concat" and before.attrs["axis"] % len(x.shape or ()) == axis:
-            return (before, chain) if all(is_static(each.shape) for each in before.operands) else None
+            return before if all(is_static(each.shape) for each in before.operands) else None, chain
         chain.insert(0, _Link(before, x, axis))
-    return None
+    return None, chain
 
 
 def _onward(link: _Link, readers: Mapping[Value, Sequence[Node | None]]) -> Iterator[_Link]:
@@ -80,25 +87,32 @@ def _onward(link: _Link, readers: Mapping[Value, Sequence[Node | None]]) -> Iter
 
 
 def _run_on_parts(graph: Graph, concat: Node, chain: Sequence[_Link]) -> None:
-    """The chain's last operator becomes a Concat of copies of the chain. A rounding after it is copied too."""
-    copies, parts, axis = [], [], concat.attrs["axis"]
-    if chain[-1].node.op == "QuantizeLinear":
-        chain = chain[:-1]
-    for index, part in enumerate(concat.operands):
-        length = (part.shape or ())[axis]
-        for link in chain:
-            copy = part_of(link.node, link.axis, length)
-            copy.inputs[0], copy.name, copy.rule = part, f"{copy.name}/part{index}", _RULE
-            for value in copy.outputs:
-                value.name, value.counterpart, value.declared = f"{value.name}/part{index}", None, None
-            part = copy.outputs[link.node.outputs.index(link.result)]
-            copies.append(copy)
-        parts.append(part)
-    last = next(link for link in reversed(chain) if not has(link.node, Trait.QDQ))
-    if last is not chain[-1]:
+    """The chain's last operator becomes a Concat of copies of the chain.
+
+    A rounding after it is copied too, and also stays: rounding alike a second time changes nothing.
+    """
+    end = max(at for at, link in enumerate(chain) if not has(link.node, Trait.QDQ))
+    last, rounding = chain[end], chain[end + 1 : end + 3]
+    if rounding and rounded_from(rounding[-1].node) is last.result:
         last.result.counterpart = None
-    joined = Node(
-        "Concat", list(parts), [last.result], {"axis": last.axis}, last.node.name, "", last.node.origin, _RULE
-    )
-    at = graph.nodes.index(last.node)
+    else:
+        rounding = []
+    copies, parts = [], []
+    for index, part in enumerate(concat.operands):
+        length = (part.shape or ())[concat.attrs["axis"]]
+        for link in (*chain[: end + 1], *rounding):
+            copies.append(copy := _copy_for(link, part, length, f"/part{index}"))
+            part = copy.outputs[link.node.outputs.index(link.result)]
+        parts.append(part)
+    source = last.node
+    joined = Node("Concat", list(parts), [last.result], {"axis": last.axis}, source.name, "", source.origin, _RULE)
+    at = graph.nodes.index(source)
     graph.nodes[at : at + 1] = [*copies, joined]
+
+
+def _copy_for(link: _Link, part: Value, length: int, suffix: str) -> Node:
+    copy = part_of(link.node, link.axis, length)
+    copy.inputs[0], copy.name, copy.rule = part, copy.name + suffix, _RULE
+    for value in copy.outputs:
+        value.name, value.counterpart, value.declared = value.name and value.name + suffix, None, None
+    return copy

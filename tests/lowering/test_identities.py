@@ -114,6 +114,27 @@ def test_a_maximum_stays_on_the_host_rather_than_lose_digits():
     assert ops(lowered(model_of("Max"), target(ops={"Max": "host", "Min": "host"}, pool=False)).model) == {"Max": 1}
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net.Max(x, np.full(5, -1e9)),
+        lambda net, x: net.Min(np.full(5, 1e9), x),
+        lambda net, x: net.Equal(x, net.Max(x, net.input(*SHAPE))),
+    ],
+    ids=["mask", "mirrored mask", "compared"],
+)
+def test_a_maximum_by_differences_is_refused_where_its_error_would_count(build):
+    net = Net()
+    with pytest.raises(convlower.NotLegalError, match=r"Max|Min"):
+        convlower.compile(net.model(build(net, net.input(*SHAPE))), bare("Equal", *HELPERS, pool=False))
+
+
+def test_the_largest_number_is_no_bound():
+    net = Net()
+    model = net.model(net.Clip(net.input(*SHAPE), 0.0, np.finfo(np.float32).max))
+    assert ops(lowered(model, bare("Relu")).model) == {"Relu": 1}
+
+
 def test_a_maximum_that_may_meet_nan_is_not_left_to_a_pool():
     with pytest.raises(convlower.NotLegalError, match="Max"):
         convlower.compile(model_of("Max", before=lambda n, x: n.Sqrt(x)), bare("Sqrt", *HELPERS))
@@ -160,6 +181,14 @@ def quantized(name, dtype, zero):
 def test_in_integers_every_step_is_exact(name, dtype, zero):
     feed = feed_of(np.random.default_rng(0))
     assert_runs_in_integers(lowered(quantized(name, dtype, zero), bare(*HELPERS), feed, tolerance=0).model)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_in_integers_a_constant_is_negated_exactly(dtype):
+    net, bounds = Net(), np.iinfo(dtype)
+    means = net.DequantizeLinear(np.array([bounds.min, bounds.max, 0, 7, 9], dtype), np.float32(1 / 64), dtype(5))
+    model = net.model(net.rounded(net.Sub(net.rounded(net.input(*SHAPE), 1 / 16), means), 1 / 8))
+    assert_runs_in_integers(lowered(model, bare("Add"), tolerance=0).model)
 
 
 @pytest.mark.parametrize("name", ["HardSigmoid", "HardSwish", "Pow", "PRelu", "Tanh"])

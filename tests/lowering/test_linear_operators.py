@@ -4,15 +4,23 @@ The reference is onnxruntime's own operator, which shares nothing with the Convs
 """
 
 import os
+import re
 
 import numpy as np
 import pytest
+from onnx import TensorProto
+from onnx.numpy_helper import to_array
 from support.harness import assert_runs_in_integers, lowered, noise, ops
 from support.net import Net
 from support.targets import bare, target
 
 import convlower
-from convlower.passes.operators.matrices import Window
+from convlower.compiler import pipeline
+from convlower.errors import Decline
+from convlower.passes import PASSES
+from convlower.passes.operators.bands import Band
+from convlower.passes.operators.impulses import AxisResize
+from convlower.passes.operators.reductions import by_pool
 
 HELPERS = ("Add", "Mul", "Relu", "Clip", "Sigmoid")
 BARE = bare(*HELPERS)
@@ -86,8 +94,7 @@ def gather(net, rng):
 def running_sum(net, rng):
     shape = some_shape(rng)
     axis = np.int64(rng.integers(len(shape)))
-    exclusive = pick(rng, 0, 1) if shape[axis] > 1 else 0
-    return net.CumSum(net.input(*shape), axis, exclusive=exclusive, reverse=pick(rng, 0, 1))
+    return net.CumSum(net.input(*shape), axis, exclusive=pick(rng, 0, 1), reverse=pick(rng, 0, 1))
 
 
 def batch_norm(net, rng):
@@ -125,7 +132,17 @@ def recurrent(net, rng):
     )
 
 
-KINDS = [product, reduction, global_pool, resize, gather, running_sum, batch_norm, depth_and_space, recurrent]
+def einsum(net, rng):
+    labels = "abcd"[: rng.integers(1, 5)]
+    sizes = dict(zip("abcdyz", rng.integers(1, 4, 6).tolist(), strict=True))
+    summed, made = [each for each in labels if rng.random() < 0.5], list(pick(rng, "", "z", "z", "yz"))
+    own, result = ("".join(rng.permutation(each)) for each in (summed + made, sorted({*labels, *made} - {*summed})))
+    terms = [(labels, net.input(*map(sizes.get, labels))), (own, net.weights(*map(sizes.get, own)))]
+    names, operands = zip(*terms[:: pick(rng, 1, -1)], strict=True)
+    return net.Einsum(*operands, equation=f"{','.join(names)}->{result}")
+
+
+KINDS = [product, reduction, global_pool, resize, gather, running_sum, batch_norm, depth_and_space, recurrent, einsum]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -150,8 +167,107 @@ def test_a_window_has_the_shortest_period():
     blend = np.zeros((16, 8))
     for row in range(16):
         np.add.at(blend[row], [row // 2, np.clip(row // 2 + (1 if row % 2 else -1), 0, 7)], [0.75, 0.25])
-    window = Window.of(blend)
+    window = Band.of(blend).window
     assert (window.taps.tolist(), window.border) == ([[0.25, 0.75, 0], [0, 0.75, 0.25]], "edge")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_band_holds_the_answers_to_all_impulses(seed):
+    rng = np.random.default_rng(seed)
+    inputs, scale, mode = int(rng.integers(20, 90)), pick(rng, 0.11, 0.5, 0.7, 1.3, 3), pick(rng, "linear", "cubic")
+    attrs = {"mode": mode, "antialias": pick(rng, 0, 1), "exclude_outside": pick(rng, 0, int(mode == "cubic"))}
+    attrs["coordinate_transformation_mode"] = pick(rng, "half_pixel", "asymmetric", "align_corners")
+    resize = AxisResize(inputs, int(inputs * np.float32(scale)), pick(rng, None, scale), tuple(attrs.items()), 18)
+    np.testing.assert_array_equal(resize.band().matrix(), resize.resized(np.eye(inputs, dtype=np.float32)).T)
+
+
+def band_of(inputs, outputs, **attrs):
+    return AxisResize(inputs, outputs, None, tuple(attrs.items()), 18).band()
+
+
+def test_a_window_keeps_the_smallest_weights_of_a_wide_filter():
+    band = band_of(2048, 128, mode="cubic", antialias=1, coordinate_transformation_mode="half_pixel")
+    interior = Band(band.inputs, band.starts[4:-4], band.weights[4:-4])
+    assert np.count_nonzero(interior.window.taps) == np.count_nonzero(band.weights[64]) == 64
+
+
+def test_weights_that_have_drifted_far_from_their_pattern_are_no_window():
+    assert band_of(1280, 1920, mode="linear").window and not band_of(16_000, 48_000, mode="linear").window
+
+
+def test_a_filter_that_is_too_wide_to_probe_is_refused():
+    with pytest.raises(Decline, match="48,000 positions"):
+        band_of(48_000, 80, mode="linear", antialias=1)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n, x: n.Resize(x, "", np.float32([1, 1, 2]), mode="linear"),
+        lambda n, x: n.Resize(x, "", np.float32([1, 1, 0.25]), mode="linear"),
+        lambda n, x: n.Resize(x, "", np.float32([1, 1, 3]), mode="nearest"),
+        lambda n, x: n.Resize(x, "", np.float32([1, 1, 0.5]), mode="nearest"),
+        lambda n, x: n.Slice(x, [1], [47_990], [2], [2]),
+        lambda n, x: n.Gather(x, np.arange(0, 48_000, 3), axis=2),
+    ],
+)
+def test_a_long_axis_takes_a_short_window(build):
+    net = Net()
+    device = bare(conv={}, depthwise={}, conv_transpose={}, pool=False, ops={"Slice": False}, cost={})
+    assert len(lowered(net.model(build(net, net.input(1, 2, 48_000))), device, twice=False).model.graph.node) < 9
+
+
+def test_a_nearest_resize_that_shrinks_is_one_slice():
+    net = Net()
+    model = net.model(net.Resize(net.input(1, 2, 4, 40), "", np.float32([1, 1, 1, 0.25])))
+    assert ops(lowered(model, bare(ops={"Slice": True}, conv=False, depthwise=False)).model) == {"Slice": 1}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n, x: n.MatMul(x, n.weights(8, 8)),
+        lambda n, x: n.ReduceMean(x, axes=[2, 3]),
+        lambda n, x: n.Gather(x, [2, 0, 1], axis=1),
+        lambda n, x: n.Relu(x),
+    ],
+)
+def test_float64_stays_on_the_host(build):
+    net = Net(dtype=np.float64)
+    model = net.model(build(net, net.input(1, 4, 8, 8)))
+    op = model.graph.node[0].op_type
+    assert op in ops(lowered(model, target(ops={op: "host", "Slice": False, "Split": False})).model)
+
+
+ONLY_CONVS = bare(conv={}, depthwise={}, pool=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "build", "reason"),
+    [
+        ((1, 1, 1, 50_000), lambda n, x: n.ReduceMean(x, axes=[3]), None),
+        ((1, 1, 200, 200), lambda n, x: n.ReduceMean(x, axes=[2, 3]), None),
+        ((1, 2, 2, 2), lambda n, x: n.ReduceSum(x, [1, 3]), "overflow"),
+        ((1, 4), lambda n, x: n.Gemm(x, n.weights(4, 4), alpha=1e-6), "alpha"),
+    ],
+)
+def test_float16_loses_no_digits_in_new_weights_or_sums(shape, build, reason, monkeypatch):
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each is not by_pool])
+    net = Net(dtype=np.float16)
+    try:
+        result = convlower.compile(net.model(build(net, net.input(*shape))), ONLY_CONVS, verify=False)
+    except convlower.NotLegalError as refusal:
+        assert re.search(reason or "float16", str(refusal))
+    else:
+        weights = (to_array(each) for each in result.model.graph.initializer if each.data_type == TensorProto.FLOAT16)
+        assert reason is None and all(np.abs(each).max() >= 2**-14 for each in weights)
+
+
+def test_a_count_that_is_floored_is_not_taken_from_a_mean():
+    net = Net()
+    model = net.model(net.Floor(net.ReduceSum(net.input(1, 1, 1, 41), [3])))
+    result = convlower.compile(model, bare("Floor", "Mul", conv={}, pool={}, cost={}))
+    assert "AveragePool" not in ops(result.model) and "Mul" not in ops(result.model)
 
 
 NO_CONCAT = {"ops": {"Concat": False}}
@@ -213,9 +329,15 @@ def quantized_gemm(net, x):
     return net.LeakyRelu(net.Gemm(flat, weights, bias, transB=1), alpha=0.5)
 
 
+def quantized_einsum(net, x):
+    weights = net.DequantizeLinear(net.weights(4, 1, 2).astype(np.int8), np.float32([1 / 16, 1 / 32]), axis=2)
+    return net.Einsum(x, weights, equation="nchw,cko->nohw")
+
+
 @pytest.mark.parametrize(
     "build",
     [
+        quantized_einsum,
         quantized_gemm,
         doubled,
         lambda net, x: doubled(net, x, "nearest"),
@@ -237,6 +359,8 @@ def test_in_integers_it_is_exact(build):
     [
         (lambda n, x: n.BatchNormalization(x, *n.rng.uniform(0.5, 2, (4, 4))), "rounded|exactly"),
         (lambda n, x: n.RNN(x, n.weights(1, 2, 4), n.weights(1, 2, 2), hidden_size=2), "each gate"),
+        (lambda n, x: n.MatMul(x, n.DequantizeLinear(np.int8([1] * 4), np.float32([1, 2, 3, 4]), axis=0)), "scale per"),
+        (lambda n, x: n.Div(x, np.float32([1, 1, 1, 20_000]).reshape(4, 1)), "rounded|exactly"),
     ],
 )
 def test_in_integers_what_is_not_exact_is_refused_with_the_reason(build, reason):

@@ -86,6 +86,12 @@ def test_what_weights_cannot_hold_is_still_computed(build):
     assert not any("shuffle" in layer.outcome or "filters" in layer.outcome for layer in result.report.layers)
 
 
+def test_moves_on_the_host_stay_if_the_model_is_only_to_be_legal():
+    net = Net()
+    model = net.model(net.conv(net.SpaceToDepth(net.input(*SHAPE), blocksize=2), 2, 24, 1, 1))
+    assert ops(lowered(model, ONLY_LAYERS, optimize=False).model) == {"SpaceToDepth": 1, "Conv": 1}
+
+
 def test_phases_that_the_npu_can_move_stay_phases():
     net = Net()
     model = net.model(net.conv(net.SpaceToDepth(net.input(*SHAPE), blocksize=2), 2, 24, 1, 1))

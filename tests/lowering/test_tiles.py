@@ -107,6 +107,45 @@ def test_the_parts_of_a_concat_are_the_tiles(quantized):
         assert_runs_in_integers(result.model)
 
 
+SHORT_TRANSPOSE = target(ops={"Transpose": {"npu_if": {"input.size": {"max": 96}}}})
+
+
+def transposed_parts(net, *lengths, before=lambda x: x):
+    joined = net.Concat(*(net.input(1, 2, 3, length) for length in lengths), axis=3)
+    return net.Transpose(before(joined), perm=[0, 2, 1, 3])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: n.DequantizeLinear(n.QuantizeLinear(transposed_parts(n, 16, 4), 0.25), 0.5),
+        lambda n: n.rounded(n.rounded(transposed_parts(n, 16, 4), 0.7), 0.5),
+        lambda n: n.DequantizeLinear(transposed_parts(n, 16, 4, before=lambda x: n.QuantizeLinear(x, 0.25)), 0.25),
+        lambda n: n.Squeeze(transposed_parts(n, 16, 1)),
+    ],
+    ids=["rescaled", "rounded twice", "integers", "squeezed"],
+)
+def test_what_follows_the_parts_is_done_once_and_keeps_its_shape(build):
+    net = Net()
+    assert ops(lowered(net.model(build(net)), SHORT_TRANSPOSE, tolerance=0).model)["Transpose"] == 2
+
+
+def test_many_small_parts_are_not_the_tiles():
+    net = Net()
+    assert len(lowered(net.model(transposed_parts(net, *[2] * 12)), SHORT_TRANSPOSE).model.graph.node) < 12
+
+
+def test_parts_are_not_kept_apart_if_the_model_is_only_to_be_legal():
+    net = Net()
+    result = lowered(net.model(transposed_parts(net, 16, 4)), SHORT_TRANSPOSE, optimize=False)
+    assert ops(result.model) == {"Concat": 1, "Transpose": 1}
+
+
+def test_a_batch_norm_of_one_axis_has_no_tiles():
+    model = single(lambda n, x: n.BatchNormalization(x, [2.0], [1.0], [0.5], [4.0]), (5,))
+    assert not free_axes(read_graph(load_model(model)).nodes[0])
+
+
 def test_a_concat_is_left_alone_where_nothing_needs_tiles():
     assert ops(lowered(decoder(False), target()).model)["Softmax"] == 1
 

@@ -14,10 +14,9 @@ from math import prod
 
 import numpy as np
 
-from convlower.build.constants import number_of
+from convlower.build.constants import data_of
 from convlower.build.declines import RoundedSteps
-from convlower.build.identities.steps import Identity, Steps
-from convlower.build.identities.table import negated
+from convlower.build.identities.steps import LARGEST_OFFSET, Identity, Steps, number_for
 from convlower.geometry import Axis, chunks
 from convlower.graph.forms import Tensor
 from convlower.graph.ir import Shape
@@ -28,8 +27,10 @@ _LONGEST_SIDE = 8  # Of the windows that are looked for.
 
 def _as_clip(op: Steps, *xs: Tensor) -> Tensor | None:
     """As some exporters spell ReLU6."""
-    for x, other in zip(xs, reversed(xs), strict=True) if len(xs) == 2 else ():
-        if (bound := number_of(other)) is not None and len(other.shape) <= len(x.shape):
+    if len(xs) != 2:
+        return None
+    for x, other in (xs, xs[::-1]):
+        if (bound := number_for(x, other)) is not None:
             return op.clip(x, low=bound) if op.saying[-1] == "Max" else op.clip(x, high=bound)
     return None
 
@@ -46,7 +47,7 @@ def _mirrored(op: Steps, *xs: Tensor) -> Tensor | None:
     other = "Min" if op.saying[-1] == "Max" else "Max"
     if other == "Min" and not op.b.device.runs("Min"):
         return None
-    return op("Neg", op(other, *(negated(op, x) for x in xs)))
+    return op("Neg", op(other, *(op.negated(x) for x in xs)))
 
 
 def _by_pool(op: Steps, *xs: Tensor) -> Tensor | None:
@@ -91,12 +92,17 @@ def _pooled(op: Steps, pool: Pool, terms: Sequence[Tensor]) -> Tensor:
 
 
 def _by_rectifier(op: Steps, *xs: Tensor) -> Tensor | None:
-    """The smaller operand's last digit becomes the result's error, so even the host is better."""
+    """The smaller operand's last digit becomes the result's error, so even the host is better.
+
+    A large constant, such as a mask's, would leave no digit at all; and the result need not equal any operand.
+    """
 
     def larger(x: Tensor, y: Tensor) -> Tensor:
         return op("Add", y, op("Relu", op("Sub", x, y)))
 
-    if not op.is_illegal() or not op.b.site.data.finite:
+    if not op.is_illegal() or not op.b.site.data.finite or op.b.site.jumps_next:
+        return None
+    if any(data is not None and data.min() < -LARGEST_OFFSET for data in map(data_of, xs)):
         return None
     if not op.is_half(xs[0]):
         return reduce(larger, xs)

@@ -11,19 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convlower.build.arithmetic import as_tensors, one_operator
-from convlower.build.constants import number_of
+from convlower.build.constants import data_of, number_of
 from convlower.build.declines import DoesNotApply, RoundedSteps
-from convlower.build.nodes import quantized_number
+from convlower.build.floats import is_single_or_half
+from convlower.build.nodes import dequantize, quantized_number
 from convlower.build.trials import Spelling, by_trial
 from convlower.errors import Decline, NeedsOperator
 from convlower.graph.forms import Tensor, View
 from convlower.graph.ir import Array, QuantParams
+from convlower.layers.quantization import quant_params
 
 if TYPE_CHECKING:
     from convlower.build.builder import Builder
 
 # It gets a Steps, the operands and the attributes. It gives None, before any step, if it does not apply to them.
 Identity = Callable[..., Tensor | None]
+LARGEST_OFFSET = 16  # A constant that is taken away and added again leaves an error of its own last digit.
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Steps:
         def no_identity(b: Builder) -> Tensor:
             raise DoesNotApply
 
-        holds = op not in self.saying and xs[0].dtype.kind == "f"
+        holds = op not in self.saying and is_single_or_half(xs[0])
         spellings: list[Spelling[Tensor]] = [partial(by, each) for each in self.identities.get(op, ()) if holds]
         if as_itself and (self.b.device.op_limits(op) is not None or not spellings):
             spellings.insert(0, itself)
@@ -67,10 +70,20 @@ class Steps:
 
     def clip(self, x: Tensor, low: float = -inf, high: float = inf) -> Tensor:
         """A bound that is left out is the largest finite number, so one is only left out if `x` is finite."""
-        bounds = {"min": low, "max": high}.items()
-        return self(
-            "Clip", x, **{key: bound for key, bound in bounds if isfinite(bound) or not self.b.site.data.finite}
-        )
+        bounds = {"min": low, "max": high}
+        if self.b.site.data.finite:
+            bounds = {key: bound for key, bound in bounds.items() if isfinite(bound)}
+        return self("Clip", x, **bounds)
+
+    def negated(self, x: Tensor) -> Tensor:
+        """A constant takes no node, and one of integers stays in integers."""
+        if not isinstance(x, View) or (data := data_of(x)) is None:
+            return self("Neg", x)
+        if (stored := x.value.producer) is None or x.value.data is not None or (quant := quant_params(stored)) is None:
+            return self.known(-data, x)
+        integers = np.asarray(stored.operands[0].data)
+        mirrored = self.b.constant(~integers, name=x.value.name)  # The least integer plus the largest, less each.
+        return replace(x, value=dequantize(self.b, mirrored, quant.mirrored(), x.dtype))
 
     def is_half(self, x: Tensor) -> bool:
         return x.quant is None and self.b.device.computes_in_half(x.dtype)
@@ -100,6 +113,11 @@ class Steps:
         if (number := number_of(x)) is None:
             raise RoundedSteps
         return View(quantized_number(self.b, number, like, x.dtype), x.shape)
+
+
+def number_for(x: Tensor, constant: Tensor) -> float | None:
+    """The constant's one number, if broadcasting it leaves `x`'s shape as it is."""
+    return number_of(constant) if len(constant.shape) <= len(x.shape) else None
 
 
 def _most_telling(declines: Sequence[Decline]) -> Decline:

@@ -12,11 +12,11 @@ from math import inf, isfinite
 import numpy as np
 
 from convlower.build.constants import data_of, number_of
-from convlower.build.identities.steps import Identity, Steps
+from convlower.build.floats import inverse_factors
+from convlower.build.identities.steps import LARGEST_OFFSET, Identity, Steps, number_for
 from convlower.graph.forms import Tensor
 
 _HIGHEST_POWER = 16  # Each squaring doubles the relative error.
-_LARGEST_BOUND = 16  # A bound that is taken away and added again leaves an error of its own last digit.
 _FLAT_TANH = 10.0  # Past this, tanh is 1 to the last digit of a float32.
 
 
@@ -29,29 +29,20 @@ def _negation_by_difference(op: Steps, x: Tensor) -> Tensor:
     return op("Sub", 0, x)
 
 
-def negated(op: Steps, x: Tensor) -> Tensor:
-    return op("Neg", x) if (data := data_of(x)) is None else op.known(-data, x)
-
-
 def _difference(op: Steps, x: Tensor, y: Tensor) -> Tensor:
     """x - y = x + -y"""
-    return op("Add", x, negated(op, y))
+    return op("Add", x, op.negated(y))
 
 
 def _sum(op: Steps, x: Tensor, y: Tensor) -> Tensor:
-    return op("Sub", x, negated(op, y))
+    return op("Sub", x, op.negated(y))
 
 
 def _quotient(op: Steps, x: Tensor, divisor: Tensor) -> Tensor | None:
-    """x / c = x * (1 / c). They may differ in the last bit, which counts before a Floor: 49 * (1 / 49) is under 1."""
-    if (data := data_of(divisor)) is None:
+    """x / c = x * (1 / c)"""
+    if (data := data_of(divisor)) is None or (inverses := inverse_factors(op.b, x, data)) is None:
         return None
-    floats, sizes = np.finfo(np.float16 if op.is_half(x) else x.dtype), np.abs(data, dtype=np.float64)
-    if not (sizes.min() >= 1 / float(floats.max) and sizes.max() <= 1 / float(floats.smallest_normal)):
-        return None
-    if op.b.site.jumps_next and (np.frexp(sizes)[0] != 0.5).any():
-        return None
-    return op("Mul", x, op.known(1 / data.astype(np.float64), x))
+    return op("Mul", x, op.known(inverses, x))
 
 
 def _reciprocal(op: Steps, x: Tensor) -> Tensor:
@@ -68,14 +59,14 @@ def _power(op: Steps, x: Tensor, exponent: Tensor) -> Tensor | None:
         square = op("Mul", root, root)
         return op("Mul", square, x) if n % 2 else square
 
-    n = number_of(exponent) if len(exponent.shape) <= len(x.shape) else None
+    n = number_for(x, exponent)
     if n is None or n not in range(1, _HIGHEST_POWER + 1):
         return None
     return power(int(n))
 
 
 def _root_or_inverse(op: Steps, x: Tensor, exponent: Tensor) -> Tensor | None:
-    n = number_of(exponent) if len(exponent.shape) <= len(x.shape) else None
+    n = number_for(x, exponent)
     return op("Sqrt", x) if n == 0.5 else op("Reciprocal", x) if n == -1 else None
 
 
@@ -117,7 +108,7 @@ def _slope(op: Steps, x: Tensor, slope: Tensor) -> Tensor:
     """prelu(x) = relu(x) + slope * min(x, 0)"""
     if op.b.device.always_runs("Clip"):
         return op("Add", op("Relu", x), op("Mul", op.clip(x, high=0.0), slope))
-    return op("Add", op("Relu", x), op("Mul", op("Relu", op("Neg", x)), negated(op, slope)))
+    return op("Add", op("Relu", x), op("Mul", op("Relu", op("Neg", x)), op.negated(slope)))
 
 
 def _ramp(op: Steps, x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
@@ -138,8 +129,11 @@ def _clip_by_extremes(op: Steps, x: Tensor, *computed: Tensor, **bounds: float) 
 def _clip_by_rectifiers(op: Steps, x: Tensor, *computed: Tensor, **bounds: float) -> Tensor | None:
     """max(x, low) = low + relu(x - low), and min(x, high) = high - relu(high - x)"""
     low, high = bounds.get("min", -inf), bounds.get("max", inf)
+    if op.b.site.data.finite:  # Old opsets, and exporters, write the largest number where there is no bound.
+        largest = float(np.finfo(x.dtype).max)
+        low, high = low if low > -largest else -inf, high if high < largest else inf
     reach = max((abs(bound) for bound in (low, high) if isfinite(bound)), default=0)
-    if not _has_its_bounds(op, computed, bounds) or reach > _LARGEST_BOUND or (reach and not _may_cancel(op, x)):
+    if not _has_its_bounds(op, computed, bounds) or reach > LARGEST_OFFSET or (reach and not _may_cancel(op, x)):
         return None
     if low > -inf:
         x = op("Add", op("Relu", op("Add", x, -low)), low) if low else op("Relu", x)
