@@ -118,6 +118,7 @@ _FOR_OPERATORS = (
     reductions.reduce,
     reductions.global_pool,
     reductions.by_pool,
+    reductions.by_halving_pools,
     reductions.norm_expanded,
     reductions.softmax,
     reductions.along_one_axis,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,31 +24,44 @@ _PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for 
 @operator_pass("BatchNormalization", "LRN")
 def per_position(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     _single_output(node)
-    return b.per_position(xs[0], lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+    y = b.per_position(_with_channels(b, xs[0]), lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+    return b.reshape(y, xs[0].shape)
 
 
 @operator_pass("BatchNormalization", substitute=True)
 def batch_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if b.site.quantized:
         raise RoundedSteps
-    x, (offset, gain, shift) = xs[0], batch_norm_terms(b, node, xs)
-    if offset.any():
-        x = b.elementwise("Add", x, b.reshape(View.of(b.constant(offset, x.dtype)), (-1, *[1] * (len(x.shape) - 2))))
-    return _scaled_by_channel(b, x, *(View.of(b.constant(each, x.dtype)) for each in (gain, shift)))
+    x = _with_channels(b, xs[0])
+    terms = batch_norm_terms(b, node, xs)
+    offset, gain, shift = (View.of(b.constant(each, x.dtype)) for each in terms)
+    if terms.offset.any():
+        x = b.elementwise("Add", x, _along_channels(b, offset, x))
+    return b.reshape(_scaled_by_channel(b, x, gain, shift), xs[0].shape)
 
 
-def batch_norm_terms(b: Builder, node: Node, xs: list[Tensor]) -> tuple[Array, Array, Array]:
-    """It is `(x + offset) * gain + shift`. The offset is zero where the shift can take the mean without loss."""
+class BatchNormTerms(NamedTuple):
+    """`(x + offset) * gain + shift`. The offset is zero where the shift can take the mean without loss."""
+
+    offset: Array
+    gain: Array
+    shift: Array
+
+
+def batch_norm_terms(b: Builder, node: Node, xs: list[Tensor]) -> BatchNormTerms:
     _single_output(node)
     given = [data.astype(np.float64) for data in map(data_of, xs[1:]) if data is not None]
-    if len(given) < 4 or (given[3] + (epsilon := node.attrs.get("epsilon", _EPSILON)) <= 0).any():
-        raise Decline("its statistics are computed at run time, or give no finite factor")
-    scale, bias, mean, variance = given
+    if len(given) < len(xs[1:]):
+        raise Decline("its statistics are computed at run time")
+    (scale, bias, mean, variance), epsilon = given, node.attrs.get("epsilon", _EPSILON)
+    if (variance + epsilon <= 0).any():
+        raise Decline("its variance gives no finite factor")
     spread = np.sqrt(variance + epsilon)
-    if is_half(b, xs[0]) and np.abs(scale / spread).max() > np.finfo(np.float16).max:
-        raise Decline("its factor is past float16's range")
-    offset = -mean * (np.abs(mean) > _LARGEST_MEAN * spread)
-    return offset, scale / spread, bias - (mean + offset) * scale / spread
+    offset, gain = -mean * (np.abs(mean) > _LARGEST_MEAN * spread), scale / spread
+    terms = BatchNormTerms(offset, gain, bias - (mean + offset) * gain)
+    if is_half(b, xs[0]) and np.abs(terms).max() > np.finfo(np.float16).max:
+        raise Decline("its factor or its shift is past float16's range")
+    return terms
 
 
 @operator_pass("InstanceNormalization")
@@ -131,5 +145,13 @@ def _standardised_in_half(b: Builder, x: Tensor, axes: Collection[int], centred:
 
 
 def _scaled_by_channel(b: Builder, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    shape = (1, -1, *[1] * (len(x.shape) - 2))
-    return b.elementwise("Add", b.elementwise("Mul", x, b.reshape(scale, shape)), b.reshape(bias, shape))
+    return b.elementwise("Add", b.elementwise("Mul", x, _along_channels(b, scale, x)), _along_channels(b, bias, x))
+
+
+def _along_channels(b: Builder, numbers: Tensor, x: Tensor) -> Tensor:
+    return b.reshape(numbers, (1, -1, *[1] * (len(x.shape) - 2)))
+
+
+def _with_channels(b: Builder, x: Tensor) -> Tensor:
+    """A tensor of one axis is samples of one channel."""
+    return x if len(x.shape) > 1 else b.reshape(x, (-1, 1))

@@ -33,8 +33,22 @@ def reduce(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass(*POOLED, *_GLOBAL_POOLS, substitute=True, finishes=True)
 def by_pool(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return _by_pool(b, node, xs[0])
+
+
+@operator_pass("GlobalMaxPool", "ReduceMax", "ReduceMin", substitute=True, finishes=True)
+def by_halving_pools(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """Repeating the edge changes no extreme, and makes each axis a power of two, which small pools halve evenly."""
+    sizes = {axis: xs[0].shape[axis] for axis in reduced_axes(node)}
+    pads = {axis: (0, (1 << (size - 1).bit_length()) - size) for axis, size in sizes.items()}
+    if not any(end for _, end in pads.values()):
+        raise DoesNotApply
+    return _by_pool(b, node, b.pad(xs[0], pads, "edge"))
+
+
+def _by_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
     op = _GLOBAL_POOLS.get(node.op, node.op)
-    return b.reshape(reduce_by_pool(b, op, xs[0], reduced_axes(node), b.site.epilogue), out_shape(node))
+    return b.reshape(reduce_by_pool(b, op, x, reduced_axes(node), b.site.epilogue), out_shape(node))
 
 
 @operator_pass("ReduceL1", "ReduceL2", "ReduceSumSquare", substitute=True)

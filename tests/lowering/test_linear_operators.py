@@ -20,7 +20,7 @@ from convlower.errors import Decline
 from convlower.passes import PASSES
 from convlower.passes.operators.bands import Band
 from convlower.passes.operators.impulses import AxisResize
-from convlower.passes.operators.reductions import by_pool
+from convlower.passes.operators.reductions import by_pool, reduce
 
 HELPERS = ("Add", "Mul", "Relu", "Clip", "Sigmoid")
 BARE = bare(*HELPERS)
@@ -239,6 +239,7 @@ def test_float64_stays_on_the_host(build):
     assert op in ops(lowered(model, target(ops={op: "host", "Slice": False, "Split": False})).model)
 
 
+POOLING = (by_pool, reduce)
 ONLY_CONVS = bare(conv={}, depthwise={}, pool=False)
 
 
@@ -252,7 +253,7 @@ ONLY_CONVS = bare(conv={}, depthwise={}, pool=False)
     ],
 )
 def test_float16_loses_no_digits_in_new_weights_or_sums(shape, build, reason, monkeypatch):
-    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each is not by_pool])
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each not in POOLING])
     net = Net(dtype=np.float16)
     try:
         result = convlower.compile(net.model(build(net, net.input(*shape))), ONLY_CONVS, verify=False)
@@ -261,6 +262,13 @@ def test_float16_loses_no_digits_in_new_weights_or_sums(shape, build, reason, mo
     else:
         weights = (to_array(each) for each in result.model.graph.initializer if each.data_type == TensorProto.FLOAT16)
         assert reason is None and all(np.abs(each).max() >= 2**-14 for each in weights)
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+def test_an_extreme_of_any_size_takes_few_pools(op):
+    net = Net()
+    model = net.model(net.node(op, net.input(1, 2, 29, 29), axes=[2, 3]))
+    assert ops(lowered(model, bare("Mul", cost={}), twice=False).model)["MaxPool"] == 5
 
 
 def test_a_count_that_is_floored_is_not_taken_from_a_mean():
@@ -300,6 +308,19 @@ def test_an_operator_that_the_npu_runs_is_not_replaced():
     net = Net()
     model = net.model(net.MatMul(net.input(1, 2, 3, 4, 5), net.weights(5, 6)))
     assert "Conv" not in ops(lowered(model, target()).model)
+
+
+def test_a_batch_norm_of_one_axis_has_one_channel():
+    net = Net()
+    lowered(net.model(net.BatchNormalization(net.input(5), [2.0], [1.0], [0.5], [4.0])), BARE)
+
+
+@pytest.mark.parametrize(("scale", "mean", "variance"), [(60_000.0, 0.0, 0.25), (10_000.0, 10.0, 1.0)])
+def test_a_batch_norm_whose_terms_overflow_float16_is_refused(scale, mean, variance):
+    net = Net(dtype=np.float16)
+    model = net.model(net.BatchNormalization(net.input(1, 1, 2, 2), [scale], [0.0], [mean], [variance]))
+    with pytest.raises(convlower.NotLegalError, match="float16's range"):
+        convlower.compile(model, BARE)
 
 
 def test_a_large_mean_is_taken_away_before_the_product():
