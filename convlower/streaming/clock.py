@@ -1,18 +1,19 @@
 """Which slots of a stream hold positions of the sequence, and which come before its start or after its end.
 
 Both answers are lines of state. One is fed ones, so it fills with them as the stream starts. The other is fed the
-host's flags, which mark the input positions that are past the end. A mask is a row of such zeros and ones.
+host's flags, negated, which mark the input positions that are past the end. A mask, a row of zeros and ones, is their
+sum. So it needs only Add and Mul, which every device has.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from convlower.graph.ir import DType, Node, QuantParams, Shape, Value
+from convlower.graph.ir import Node, QuantParams, Shape, Value
 from convlower.streaming.emitter import Emitter, shape_of, with_size
 from convlower.streaming.lengths import Length
 from convlower.streaming.state import Runs, State
@@ -34,12 +35,15 @@ def shifted(runs: Runs, by: int) -> list[range]:
 
 
 class Clock:
-    """Masks are of type `dtype`. With `grid`, they are quantized, so that an 8-bit model stays in 8 bits."""
+    """Masks are of the type of the model's activations, and are quantized if those are."""
 
-    def __init__(self, emit: Emitter, state: State, chunks: Mapping[str, int], dtype: DType, grid: QuantParams | None):
-        self._emit, self._state, self._chunks, self._dtype, self._grid = emit, state, chunks, dtype, grid
+    def __init__(self, emit: Emitter, state: State, chunks: Mapping[str, int], activations: Collection[Value]) -> None:
+        self._emit, self._state, self._chunks = emit, state, chunks
+        self._dtype = next((x.dtype for x in activations if x.dtype and x.dtype.kind == "f"), np.dtype(np.float32))
+        quant = next((x.quant for x in activations if x.quant), None)
+        self._grid = quant and QuantParams(1, int(quant.dtype.kind == "u"), quant.dtype, quant.domain)  # Holds -1.
         self.flags: dict[str, Value] = {}  # The step's input of flags, for each input that needs one.
-        self._ones: dict[int, Value] = {}
+        self._levels: dict[tuple[int, int], Value] = {}
         self._flags_at: dict[tuple[str, tuple[int, ...]], Value] = {}
         self._products: list[Node] = []
 
@@ -59,7 +63,7 @@ class Clock:
         return self._emit.concat(parts, _TIME)
 
     def ended(self, timing: Timing, runs: Runs) -> Value:
-        """1 where the position is past the last. The delay must be at least the `notice`."""
+        """-1 where the position is past the last. The delay must be at least the `notice`."""
         name, notice = timing.length.input, self.notice(timing.length)
         slots = tuple(timing.length.deciding(slot - notice) for slot in range(timing.chunk))
         return self._state.read(self._flags(name, slots), _TIME, shifted(runs, notice - timing.delay))
@@ -67,26 +71,38 @@ class Clock:
     def inside(self, timing: Timing, runs: Runs, start: bool, end: bool) -> Value:
         """1 where the position exists, as far as the `start` and the `end` are asked about."""
         started = self.started(timing, runs) if start else self.ones(sum(map(len, runs)))
-        return self.without(started, self.ended(timing, runs)) if end else started
+        return self._sum(started, self.ended(timing, runs)) if end else started
 
     def without(self, mask: Value, part: Value) -> Value:
-        return self._emit.on_grid("Sub", [mask, part], shape_of(mask))
+        return self._sum(mask, self._negated(part))
 
     def opposite(self, mask: Value) -> Value:
         return self.without(self.ones(shape_of(mask)[_TIME]), mask)
 
     def ones(self, count: int) -> Value:
-        if count not in self._ones:
-            ones = self._emit.constant(np.ones((1, 1, 1, count), self._grid.dtype if self._grid else self._dtype))
-            self._ones[count] = self._emit.dequantized(ones, self._grid, self._dtype) if self._grid else ones
-        return self._ones[count]
+        return self._level(1, count)
+
+    def _sum(self, first: Value, second: Value) -> Value:
+        return self._emit.on_grid("Add", [first, second], shape_of(first))
+
+    def _negated(self, mask: Value) -> Value:
+        return self._emit.on_grid("Mul", [mask, self._level(-1, 1)], shape_of(mask))
+
+    def _level(self, level: int, count: int) -> Value:
+        emit, grid, shape = self._emit, self._grid, (1, 1, 1, count)
+        if (level, count) not in self._levels:
+            stored = emit.constant(
+                np.full(shape, level + grid.zero, grid.dtype) if grid else np.full(shape, level, self._dtype)
+            )
+            self._levels[level, count] = emit.dequantized(stored, grid, self._dtype) if grid else stored
+        return self._levels[level, count]
 
     def _flags(self, name: str, slots: tuple[int, ...]) -> Value:
-        """The host's flags at these slots of an input."""
+        """The host's flags at these slots of an input, negated."""
         emit, own = self._emit, tuple(range(self._chunks[name]))
         if name not in self.flags:
             self.flags[name] = Value(f"{name}_ended", self._dtype, (1, 1, 1, len(own)))
-            self._flags_at[name, own] = emit.rounded(self.flags[name], self._grid)
+            self._flags_at[name, own] = self._negated(emit.rounded(self.flags[name], self._grid))
         if (name, slots) not in self._flags_at:
             flags = self._state.read(self._flags_at[name, own], _TIME, [range(slots[0], slots[-1] + 1)])
             self._flags_at[name, slots] = self._picked(flags, [slot - slots[0] for slot in slots])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,16 @@ class Emitter:
 
     def constant(self, data: Array) -> Value:
         return Value.of(f"{self.origin}/constant", data)
+
+    def rearranged(self, x: Value, move: Callable[[Array], Array]) -> Value:
+        """A constant with its stored numbers moved. If they are integers, their scales stay as they are."""
+        if x.data is not None:
+            return Value.of(x.name, move(x.data))
+        assert x.producer is not None
+        integers = self.rearranged(x.producer.operands[0], move)
+        result = replace(x, shape=integers.shape)
+        self.add(replace(x.producer, inputs=[integers, *x.producer.inputs[1:]], outputs=[result]))
+        return result
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return self.node("Cast", [x], shape_of(x), dtype, to=helper.np_dtype_to_tensor_dtype(dtype))

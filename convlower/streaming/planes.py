@@ -6,7 +6,7 @@ Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,8 +35,8 @@ def input_shape(x: Value, graph: Graph) -> Shape:
 class Planes:
     """Each node that is lifted is followed by a Reshape to its old result, which is dropped if nothing needs it."""
 
-    def __init__(self, emit: Emitter) -> None:
-        self._emit, self._planes = emit, dict[Value, Value]()
+    def __init__(self, emit: Emitter, outputs: Container[Value]) -> None:
+        self._emit, self._outputs, self._planes = emit, outputs, dict[Value, Value]()
 
     def lift(self, nodes: Sequence[Node]) -> None:
         """Emit these nodes again."""
@@ -64,10 +64,14 @@ class Planes:
     def _lift(self, node: Node) -> None:
         count = _lifted_operands(node)
         inputs = [value and self._plane(value) if at < count else value for at, value in enumerate(node.inputs)]
-        results = [replace(value, name=f"{value.name}/2d", shape=_planar(shape_of(value))) for value in node.outputs]
+        results = [replace(value, shape=_planar(shape_of(value))) for value in node.outputs]
         self._emit.add(replace(node, inputs=inputs, outputs=results, attrs=_lifted_attributes(node)))
         for value, plane in zip(node.outputs, results, strict=True):
             self._planes[value] = plane
+            if value in self._outputs:
+                plane.name += "/2d"
+            else:
+                value.name += "/1d"
             maker = self._emit.reshape(plane, shape_of(value)).producer
             assert maker is not None
             maker.outputs[0], value.producer = value, maker
@@ -77,12 +81,8 @@ class Planes:
             shape, maker = _planar(shape_of(x)), x.producer
             if shape == x.shape:
                 return x
-            if x.data is not None:
-                self._planes[x] = Value.of(x.name, x.data.reshape(shape))
-            elif x.constant and maker is not None and _has_simple_scales(maker):
-                self._planes[x] = replace(x, shape=shape)
-                inputs = [self._plane(maker.operands[0]), *maker.inputs[1:]]
-                self._emit.add(replace(maker, inputs=inputs, outputs=[self._planes[x]]))
+            if x.data is not None or (x.constant and maker is not None and _has_simple_scales(maker)):
+                self._planes[x] = self._emit.rearranged(x, lambda numbers: numbers.reshape(shape))
             else:
                 self._planes[x] = self._emit.reshape(x, shape)
         return self._planes[x]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.graph.ops import qualified_name
 from convlower.layers import windows
 from convlower.layers.quantization import rounded_from
-from convlower.streaming.emitter import shape_of
+from convlower.streaming.emitter import shape_of, with_size
 from convlower.streaming.time_rules import LENGTHS_INPUT, RECURRENT
 
 
@@ -20,6 +21,8 @@ def prepare(graph: Graph) -> None:
             continue
         if node.op == "Conv":
             _absorb_pad(node)
+        elif node.op == "Concat":
+            _as_edge_padding(node)
         elif node.op in RECURRENT and node.outputs[1:] and readers[node.outputs[1]]:
             nodes += _last_of_sequence(node)
     graph.nodes = nodes
@@ -40,6 +43,26 @@ def _absorb_pad(conv: Node) -> None:
     attrs = windows.explicit_attributes(conv, layer)
     attrs["pads"] = tuple(own + more for own, more in zip(attrs["pads"], pads[2:rank] + pads[rank + 2 :], strict=True))
     conv.inputs[0], conv.attrs = pad.operands[0], attrs
+
+
+def _as_edge_padding(concat: Node) -> None:
+    """concat(x[:1], ..., x[:1], x) = pad(x, mode="edge"), which is how causal video networks often spell it."""
+    *copies, x = concat.operands
+    if not copies or not all(is_static(value.shape) for value in concat.operands):
+        return
+    none, axis = (0,) * len(shape_of(x)), concat.attrs["axis"] % len(shape_of(x))
+    if all(_repeats_first_position(copy, x, axis) for copy in copies):
+        pads = (*with_size(none, axis, sum(shape_of(copy)[axis] for copy in copies)), *none)
+        concat.op, concat.inputs, concat.attrs = "Pad", [x], {"pads": pads, "mode": "edge"}
+
+
+def _repeats_first_position(copy: Value, x: Value, axis: int) -> bool:
+    maker = copy.producer
+    while maker and qualified_name(maker) in ("Expand", "Tile"):
+        maker = maker.operands[0].producer
+    if maker is None or qualified_name(maker) != "Slice" or maker.operands != [x]:
+        return False
+    return maker.outputs[0].shape == with_size(shape_of(x), axis, 1) and maker.attrs["starts"] == (0,)
 
 
 def _last_of_sequence(layer: Node) -> list[Node]:

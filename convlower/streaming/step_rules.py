@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from convlower.errors import Decline
 from convlower.geometry import Axis, TransposedAxis, ceil_div
-from convlower.graph.ir import UNKNOWN, Node, Value
+from convlower.graph.ir import UNKNOWN, Array, Node, Value
 from convlower.graph.ops import qualified_name
 from convlower.layers import Layer, Pool, windows
-from convlower.layers.quantization import rounded_from
+from convlower.layers.quantization import rounded_from, stored_form
 from convlower.streaming.clock import Timing
 from convlower.streaming.emitter import shape_of
 from convlower.streaming.lengths import overhanging
 from convlower.streaming.streams import ZEROS, Fill, Padding, Stream, Window
-from convlower.streaming.time_rules import FIRST_STATE_INPUT, RECURRENT, crop_of
+from convlower.streaming.time_rules import FIRST_STATE_INPUT, RECURRENT, crop_of, frames_of
 
 if TYPE_CHECKING:
     from convlower.streaming.stepping import Stepper
 
 Rule = Callable[["Stepper", Node, Stream], Sequence[Stream] | None]  # None if the node does not work along time.
 _RULES: dict[str, Rule] = {}
+_GEOMETRY = ("kernel_shape", "strides", "dilations", "pads", "output_padding")
 
 
 def step_of(s: Stepper, node: Node) -> Sequence[Stream]:
@@ -138,9 +143,42 @@ def _transposed(s: Stepper, node: Node, x: Stream) -> list[Stream] | None:
     reach, overhang = (axis.span - 1) // axis.stride, axis.span - axis.stride
     tail = overhang + axis.output_padding - axis.pad_end - s.unread[node.outputs[0]]  # Results past the last input's.
     window = s.window(x, Axis(UNKNOWN, reach + 1, pad_begin=reach, pad_end=ceil_div(tail, axis.stride)))
-    own = replace(axis, pad_begin=reach * axis.stride, pad_end=max(overhang, 0), output_padding=max(-overhang, 0))
     delay = window.delay * axis.stride + axis.pad_begin
+    taps = (reach + 1) * axis.stride
+    if taps * x.chunk < axis.kernel * (x.chunk + reach) and _can_stack_taps(s, node, axis, taps):
+        # y = ConvTranspose(x, w[:stride]) + ConvTranspose(x one position ago, w[stride : 2*stride]) + ...
+        # In one layer, with those inputs as channels, no result is computed only to be cropped.
+        pasts = [s.emit.slice(window.value, x.axis, range(at, at + x.chunk)) for at in range(reach, -1, -1)]
+        weights = s.emit.rearranged(node.operands[1], partial(_taps_as_channels, x.axis, axis.stride))
+        chunks = {node.operands[0]: s.emit.concat(pasts, 1), node.operands[1]: weights}
+        return s.apply(node, chunks, delay, _on(node, layer, x.axis, TransposedAxis(x.chunk, axis.stride, axis.stride)))
+    own = replace(axis, pad_begin=reach * axis.stride, pad_end=max(overhang, 0), output_padding=max(-overhang, 0))
     return s.apply(node, {node.operands[0]: window.value}, delay, _on(node, layer, x.axis, own))
+
+
+def _can_stack_taps(s: Stepper, node: Node, axis: Axis, taps: int) -> bool:
+    """A kernel that falls short of `taps` is filled with zeros, which must meet no infinity."""
+    try:
+        scales = stored_form(node.operands[1], filter_axis=1)[1]
+    except Decline:
+        return False
+    can_fill = s.source_ranges[node.operands[0]].finite and (scales is None or not scales.zero.any())
+    return node.attrs.get("group", 1) == axis.dilation == 1 and (taps == axis.kernel or can_fill)
+
+
+def _taps_as_channels(time: int, stride: int, weights: Array) -> Array:
+    pads = [(0, -size % stride if axis == time else 0) for axis, size in enumerate(weights.shape)]
+    filled = np.pad(weights, pads)
+    return np.concatenate(np.split(filled, filled.shape[time] // stride, time))
+
+
+@_rule("STFT")
+def _short_time_fourier(s: Stepper, node: Node, x: Stream) -> list[Stream] | None:
+    if x.axis == 0:
+        return None
+    padding = x.padding or Padding(0, 0, ZEROS)
+    window = s.window(replace(x, padding=None), frames_of(node).with_pads(padding.begin, padding.end), padding.fill)
+    return s.apply(node, {node.operands[0]: window.value}, window.delay)
 
 
 def _layer(node: Node) -> Layer:
@@ -153,8 +191,7 @@ def _on(node: Node, layer: Layer, time: int, axis: Axis) -> dict[str, object]:
     """The node's attributes, with this window along time."""
     axes = (*layer.axes[: time - 2], axis, *layer.axes[time - 1 :])
     spelled = windows.attributes(replace(layer, axes=axes))
-    geometry = {name: spelled[name] for name in ("strides", "dilations", "pads", "output_padding") if name in spelled}
-    return node.attrs | geometry
+    return node.attrs | {name: spelled[name] for name in _GEOMETRY if name in spelled}
 
 
 @_rule(*RECURRENT)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from convlower.device import Device
-from convlower.graph.ir import Graph, Node, QuantParams, Value
+from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import Trait, has
 from convlower.lowering.ranges import Ranges
 from convlower.streaming.clock import Clock
@@ -37,9 +37,7 @@ class Stepper(Streams):
         self._timeline, self._chunks, self._device, self._nodes = timeline, chunks, device, list[Node]()
         emit = Emitter(lambda node: self._nodes.append(node))
         state = State(emit, device.target.memory.channels_last)
-        floats = next((v.dtype for v in timeline.times if v.dtype and v.dtype.kind == "f"), np.dtype(np.float32))
-        grid = next((QuantParams(1, 0, v.quant.dtype, v.quant.domain) for v in timeline.times if v.quant), None)
-        super().__init__(emit, state, Clock(emit, state, chunks, floats, grid))
+        super().__init__(emit, state, Clock(emit, state, chunks, timeline.times))
         self.readers, self.streams = timeline.graph.readers(), dict[Value, Stream]()
         self.unread = _unread_tails(timeline)
 
@@ -64,9 +62,9 @@ class Stepper(Streams):
 
         self.clock.guard(self._taken(), is_finite)
         states = self.state.close(self._taken(), is_finite)
-        Planes(self.emit).lift(self._taken())
         inputs += [each.before for each in states]
         results = [*(each.value for each in outputs), *(each.after for each in states)]
+        Planes(self.emit, results).lift(self._taken())
         graph = Graph(self._nodes, inputs, results, source.name)
         graph.sweep()
         return StepGraph(graph, outputs, self.clock.flags, states)
@@ -120,10 +118,10 @@ class Stepper(Streams):
         """Of a tensor of the source."""
         if value.quant is not None:
             return value.quant.zero == np.iinfo(value.quant.dtype).min and value.quant.scale > 0
-        return self._ranges[value].low >= 0
+        return self.source_ranges[value].low >= 0
 
     @cached_property
-    def _ranges(self) -> Ranges:
+    def source_ranges(self) -> Ranges:
         return Ranges(self._timeline.graph, self._device)
 
 

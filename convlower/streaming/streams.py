@@ -143,7 +143,7 @@ class Streams:
         started = [clock.started(x.timing, shifted([slots], at)) for at in range(len(at_start) + 1) if at_start]
         ended = [clock.ended(x.timing, shifted([slots], -at)) for at in range(len(at_end) + 1) if at_end]
         places = [(clock.without(started[at + 1], started[at]), far) for at, far in enumerate(at_start)]
-        places += [(clock.without(ended[at], ended[at + 1]), -far) for at, far in enumerate(at_end)]
+        places += [(clock.without(ended[at + 1], ended[at]), -far) for at, far in enumerate(at_end)]
         for place, distance in places:
             # What comes round from the other end reaches only results that are junk.
             turn = distance % len(slots)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from convlower.geometry import Axis
+from convlower.geometry import Axis, consecutive
 from convlower.graph.ir import UNKNOWN, Node, Value
 from convlower.graph.ops import ELEMENTWISE, QDQ, REDUCTIONS, RESHAPES, SOFTMAXES, qualified_name
 from convlower.layers import Pool, windows
@@ -61,8 +61,8 @@ def _apart_from(time: Time, axes: Iterable[int], node: Node, doing: str) -> Time
     return time
 
 
-def _become(node: Node, op: str, x: Value, **attrs: object) -> None:
-    node.op, node.inputs, node.attrs, node.source = op, [x], attrs, None
+def _become(node: Node, op: str, *operands: Value, **attrs: object) -> None:
+    node.op, node.inputs, node.attrs, node.source = op, list(operands), attrs, None
 
 
 # Joins
@@ -93,13 +93,21 @@ def _steady(f: Follower, value: Value, back: int) -> Value:
     single = with_size(shape, back % len(shape), 1)
     if value.data is not None and (value.data == (first := value.data.take([0], back))).all():
         return Value.of(value.name, first)
-    if maker and maker.op == "Expand" and shape_of(maker.operands[0])[back:][:1] in ((1,), ()):
+    if maker and _broadcasts(maker) and ((1,) * len(shape) + shape_of(maker.operands[0]))[back] == 1:
         return f.emit.node("Expand", maker.operands[:1], single, shape=single)
     if maker is None and value.data is None:
         raise CannotStream(
             f"input {value.name!r} runs along time too", f"add --stream {value.name}:{back % len(shape)}"
         )
     raise CannotStream(f"{value.name!r} differs from position to position, and ends where the clip does")
+
+
+def _broadcasts(node: Node) -> bool:
+    """Whether it is an Expand, or a Tile that could be one."""
+    if qualified_name(node) != "Tile":
+        return qualified_name(node) == "Expand"
+    sizes = zip(shape_of(node.operands[0]), shape_of(node.outputs[0]), strict=True)
+    return all(before in (1, after) for before, after in sizes)
 
 
 def _with_time_at(f: Follower, x: Value, back: int) -> Value:
@@ -125,7 +133,7 @@ def _concat(f: Follower, node: Node) -> Time:
     time, axis = f.times[streams[0]], node.attrs["axis"] % _rank(node)
     if axis != time.axis:
         if len(streams) < len(node.operands):
-            raise CannotStream("it joins a stream to a tensor that ends where the clip does")
+            _concat_as_sum(f, node, axis, time.axis - _rank(node))
         return _joined(f, node, range(len(node.inputs)))
     # concat(constant, x, constant) = pad(x)
     x, sizes = streams[0], [shape_of(value)[axis] for value in node.operands]
@@ -137,6 +145,18 @@ def _concat(f: Follower, node: Node) -> Time:
     pads = (*with_size(none, axis, sum(sizes[:at])), *with_size(none, axis, sum(sizes[at + 1 :])))
     _become(node, "Pad", x, pads=pads, value=min(levels, default=0))
     return _pad(f, node)
+
+
+def _concat_as_sum(f: Follower, node: Node, axis: int, back: int) -> None:
+    """concat(x, c) = pad(x) + pad(c), in which a `c` that is the same at every position needs only one."""
+    total, none, terms = shape_of(node.outputs[0])[axis], (0,) * _rank(node), []
+    for x, run in zip(node.operands, consecutive(shape_of(x)[axis] for x in node.operands), strict=True):
+        x = x if x in f.times else _steady(f, x, back)
+        pads = (*with_size(none, axis, run.start), *with_size(none, axis, total - run.stop))
+        terms.append(f.emit.on_grid("Pad", [x], with_size(shape_of(x), axis, total), pads=pads))
+    while len(terms) > 2:
+        terms[:2] = [f.emit.node("Add", terms[:2], np.broadcast_shapes(*map(shape_of, terms[:2])))]
+    _become(node, "Add", *terms)
 
 
 @_rule("MatMul")
@@ -417,6 +437,20 @@ def _window(f: Follower, node: Node) -> Time:
     ceil = isinstance(layer, Pool) and node.attrs.get("ceil_mode") and not windows.auto_pad(node).startswith("SAME")
     node.attrs = windows.explicit_attributes(node, layer) | ({"ceil_mode": 1} if ceil else {})
     return _windowed(time, overhanging(axis) if ceil else axis)
+
+
+@_rule("STFT")
+def _short_time_fourier(f: Follower, node: Node) -> Time:
+    time = _apart_from(_data(f, node), [2], node, "takes its real and imaginary parts for")
+    return _windowed(time, frames_of(node)) if time.axis else time
+
+
+def frames_of(stft: Node) -> Axis:
+    step, window, length = (stft.input(at) for at in (1, 2, 3))
+    kernel = length.data if length else window and window.size
+    if step is None or step.data is None or kernel is None:
+        raise CannotStream("its frames are as long as the sequence, or computed")
+    return Axis(UNKNOWN, int(np.asarray(kernel).item()), int(step.data.item()))
 
 
 @_rule(*RECURRENT)

@@ -172,10 +172,13 @@ def _with_time_as_batch_opened(question: Question, source: StoredModel, given: I
 
 def _at_some_length(source: StoredModel, question: Question) -> Trace:
     chunks = {name: request.chunk or 1 for name, request in question.requests.items()}
+    faults = []
     for length in _TRIAL_LENGTHS:
-        with suppress(ModelError):
+        try:
             return Trace(source, question.at({name: length * chunk for name, chunk in chunks.items()}))
-    raise InputError("--stream found no length that the model takes; give that of one clip with --input-shape")
+        except ModelError as error:
+            faults.append(f"at {length}, {error}")
+    raise InputError(f"--stream found no length that the model takes ({faults[0]}); give one with --input-shape")
 
 
 def _require_any_length(found: Trace) -> None:

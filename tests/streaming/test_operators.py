@@ -27,6 +27,11 @@ def padded(net, x, begin, end=0, *value, **attrs):
     return net.Pad(x, [0, 0, begin, 0, 0, end], *value, **attrs)
 
 
+def first_frame_again(net, x):
+    first = net.Slice(x, [0], [1], [2])
+    return net.Concat(first, net.Tile(first, [1, 1, 2]), x, axis=2)
+
+
 # Each takes [1, 3, time], and is followed by its delay.
 LAYERS = {
     "padded, then cropped": (lambda n, x: n.Slice(n.Relu(n.conv(x, 3, 3, 3, pads=[2, 2])), [0], [-2], [2]), 0),
@@ -34,6 +39,7 @@ LAYERS = {
     "Pad, Transposes, Conv": (lambda n, x: n.conv(last(n, n.Pad(last(n, x), [0, 2, 0, 0, 0, 0])), 3, 3, 3), 0),
     "Concat of zeros": (lambda n, x: n.conv(n.Concat(np.zeros((1, 3, 2)), x, axis=2), 3, 3, 3), 0),
     "edge, Conv": (lambda n, x: n.conv(padded(n, x, 2, mode="edge"), 3, 3, 3), 0),
+    "first frame again": (lambda n, x: n.conv(first_frame_again(n, x), 3, 3, 4), 0),
     "reflect, Conv": (lambda n, x: n.conv(padded(n, x, 2, mode="reflect"), 3, 3, 3), 2),
     "a level, Conv": (lambda n, x: n.conv(padded(n, centred(n, x), 1, 1, 2.5), 3, 3, 3), 2),
     "-inf, MaxPool": (lambda n, x: n.MaxPool(padded(n, x, 1, 1, -np.inf), kernel_shape=[3]), 1),
@@ -48,6 +54,7 @@ LAYERS = {
     "weights on the left": (lambda n, x: n.MatMul(n.weights(4, 3), centred(n, x)), 1),
     "Einsum": (lambda n, x: n.Einsum(centred(n, x), n.weights(4, 3), x, equation="bct,dc,bet->btde"), 1),
     "Gemm": (lambda n, x: n.Gemm(n.Squeeze(centred(n, x), [0]), n.weights(3, 4), n.weights(4), transA=1), 1),
+    "STFT": (lambda n, x: n.STFT(n.Reshape(padded(n, x, 2, 2, mode="reflect"), [3, -1, 1]), 1, np.ones(4)), 2),
     "gate": (lambda n, x: n.Mul(*n.Split(n.conv(x, 4, 3, 2), axis=1, outputs=2)), 1),
     "mean of channels": (lambda n, x: n.ReduceMean(causal(n, x), axes=[1], keepdims=0), 0),
     "Gather of channels": (lambda n, x: n.Gather(causal(n, x), [2, 0], axis=1), 0),
@@ -130,6 +137,32 @@ def test_a_clip_whose_length_is_in_its_constants():
         return net.model(net.Resize(x, "", "", [1, 2, 4, 2 * length]))
 
     assert_streams(network(13), step_of(network(6), "x:2"), [13])
+
+
+def test_a_vector_may_be_joined_to_every_position():
+    def network(length):
+        net = Net()
+        x, voice = centred(net, net.input(1, 3, length)), net.Tile(net.input(1, 2, 1), [1, 1, length])
+        return net.model(net.conv(net.Concat(voice, x, np.ones((1, 1, length)), axis=1), 2, 6, 3, pads=[1, 1]))
+
+    assert_streams(network(13), step_of(network(6), "x:2:2"), [13])
+
+
+@pytest.mark.parametrize(
+    "kernel, first, stacked", [(4, "Relu", True), (3, "Relu", True), (4, "Log", True), (3, "Log", False)]
+)
+def test_a_transposed_conv_computes_nothing_twice_unless_zeros_could_meet_an_infinity(kernel, first, stacked):
+    net = Net()
+    model = net.model(net.ConvTranspose(net.node(first, net.input(1, 3, 8)), net.weights(3, 2, kernel), strides=[2]))
+    weights = [tuple(each.dims) for each in step_of(model, "x:2").skeleton.graph.initializer if each.dims[3:]]
+    assert ((6, 2, 1, 2) if stacked else (3, 2, 1, kernel)) in weights
+
+
+def test_weights_with_a_zero_point_are_not_filled_with_zeros():
+    net = Net()
+    weights = net.DequantizeLinear(net.weights(3, 2, 3).astype(np.int8), 0.5, np.int8(1))
+    model = net.model(net.ConvTranspose(net.input(1, 3, 8), weights, strides=[2]))
+    assert_streams(model, step_of(model, "x:2"), [5])
 
 
 def test_same_pads_are_those_of_the_clip():

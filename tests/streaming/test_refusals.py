@@ -43,6 +43,8 @@ REFUSED = {
     "CumSum": (lambda n, x: n.CumSum(x, 2, name="it"), "works along time"),
     "twice": (lambda n, x: n.Concat(x, x, axis=2, name="it"), "end to end"),
     "prefix": (lambda n, x: n.Concat(n.weights(1, 3, 2), x, axis=2, name="it"), "end to end"),
+    "second again": (lambda n, x: n.Concat(n.Slice(x, [1], [2], [2], name="it"), x, axis=2), "picks one position"),
+    "a table": (lambda n, x: n.Concat(x, n.weights(1, 2, 8), axis=1, name="it"), "differs from position to position"),
     "Tile": (lambda n, x: n.Tile(x, [1, 1, 2], name="it"), "repeats"),
     "Flatten": (lambda n, x: n.Flatten(x, name="it"), "interleaves"),
     "wrap": (lambda n, x: n.Pad(x, [0, 0, 1, 0, 0, 0], mode="wrap", name="it"), "with its end"),

@@ -1,6 +1,7 @@
 """The record, the runner, the host example, and verification."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -146,7 +147,8 @@ def test_own_sequences_may_have_any_length():
 
 def without_mask(step, index):
     step = step.fork()
-    mask = [node for node in step.skeleton.graph.node if node.op_type == "Mul" and node.name.endswith("/Mul")][index]
+    products = [node for node in step.skeleton.graph.node if re.search(r"/Mul(_v\d+)?$", node.name)]
+    mask = products[1 + index]  # The first negates the flags.
     mask.op_type = "Identity"
     del mask.input[1]
     return step

@@ -66,7 +66,11 @@ def test_a_quantized_model_has_quantized_state():
     model = quantized_audio()
     step = step_of(model, "x:2", on=NPU)
     assert {dtype for dtype, _ in states(step)} == {np.dtype(np.uint8)}
-    assert list(record_of(step).zero_points.values()) == [128]
+    assert list(record_of(step).zero_points.values()) == [128, 1]
     lowered = convlower.compile(step, NPU).model
     assert_runs_in_integers(lowered)
     assert_streams(model, lowered, [1, 9], tolerance=0)
+
+
+def test_quantized_masks_need_no_subtraction():
+    assert convlower.compile(quantized_audio(), target(ops={"Sub": False}), stream="x:2").report.stream.end_flags
