@@ -9,7 +9,7 @@ from convlower.graph.ops import qualified_name
 from convlower.layers import windows
 from convlower.layers.quantization import rounded_from
 from convlower.streaming.emitter import shape_of, with_size
-from convlower.streaming.time_rules import LENGTHS_INPUT, RECURRENT
+from convlower.streaming.time_rules.temporal import LENGTHS_INPUT, RECURRENT
 
 
 def prepare(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
 
+from convlower.device import Device
 from convlower.graph.ir import Node, Shape, Value
 from convlower.streaming.emitter import Emitter, shape_of, with_size
 
@@ -73,6 +74,11 @@ class _Line:
         return self.stored_runs(range(min(self.cuts), 0))
 
 
+def _bank_shape(lines: Sequence[_Line]) -> Shape:
+    size = sum(line.size(len(run)) for line in lines for run in line.past)
+    return with_size(lines[0].stored_shape(1), lines[0].stored_axis, size)
+
+
 @dataclass(frozen=True)
 class Carried:
     """A state as it comes in, and as it goes out."""
@@ -91,9 +97,10 @@ class _Bank:
 
 
 class State:
-    def __init__(self, emit: Emitter, channels_last: bool) -> None:
-        """Each bank is split along an axis that is outside the innermost of the device's layout, if it can be."""
-        self._emit, self._stacks_on = emit, _ROWS if channels_last else _CHANNELS
+    def __init__(self, emit: Emitter, device: Device) -> None:
+        """Frames are stacked on the outermost axis of the device's layout, so that each stays in one piece."""
+        channels_last = device.target.memory.channels_last
+        self._emit, self._device, self._stacks_on = emit, device, _ROWS if channels_last else _CHANNELS
         self._order = (0, _ROWS, _COLUMNS, _CHANNELS) if channels_last else _AS_IT_IS
         self._lines: dict[Value, _Line] = {}
         self._reads: dict[Node, tuple[_Line, Runs]] = {}
@@ -139,13 +146,30 @@ class State:
         for line in self._lines.values():
             x, axis = line.value, line.stored_axis
             kinds[(with_size(line.stored_shape(1), axis, 0), x.dtype, x.quant) if is_finite(x) else line].append(line)
-        for index, lines in enumerate(kinds.values()):
-            first, size = lines[0], sum(line.size(len(run)) for line in lines for run in line.past)
-            dtype = first.value.quant.dtype if first.value.quant else first.value.dtype
-            shape = with_size(first.stored_shape(1), first.stored_axis, size)
+        for index, lines in enumerate(lines for kind in kinds.values() for lines in self._within_limits(kind)):
+            x, shape = lines[0].value, _bank_shape(lines)
             order = self._order if shape[_CHANNELS] > 1 else _AS_IT_IS
-            before = Value(f"state_{index}", dtype, tuple(shape[axis] for axis in order))
-            yield _Bank(lines, is_finite(first.value), before, order)
+            before = Value(
+                f"state_{index}", x.quant.dtype if x.quant else x.dtype, tuple(shape[axis] for axis in order)
+            )
+            yield _Bank(lines, is_finite(x), before, order)
+
+    def _within_limits(self, lines: Sequence[_Line]) -> list[list[_Line]]:
+        """A bank is full when one more line would make it too large for the device."""
+        banks = [[lines[0]]]
+        for line in lines[1:]:
+            if self._device_takes(banks[-1]) and not self._device_takes([*banks[-1], line]):
+                banks.append([])
+            banks[-1].append(line)
+        return banks
+
+    def _device_takes(self, lines: Sequence[_Line]) -> bool:
+        shape, dtype = _bank_shape(lines), lines[0].value.dtype
+        pieces = [Value("piece", dtype, _bank_shape([line])) for line in lines]
+        axis = lines[0].stored_axis
+        attrs = {"axis": axis, "split": tuple(shape_of(piece)[axis] for piece in pieces)}
+        split = Node("Split", [Value("bank", dtype, shape)], pieces, attrs)
+        return self._device.fits(shape) and not any(self._device.op_violations(split))
 
     def _split(self, bank: _Bank) -> None:
         emit, first = self._emit, bank.lines[0]

@@ -20,7 +20,7 @@ from convlower.streaming.clock import Timing
 from convlower.streaming.emitter import shape_of
 from convlower.streaming.lengths import overhanging
 from convlower.streaming.streams import ZEROS, Fill, Padding, Stream, Window
-from convlower.streaming.time_rules import FIRST_STATE_INPUT, RECURRENT, crop_of, frames_of
+from convlower.streaming.time_rules.temporal import FIRST_STATE_INPUT, RECURRENT, crop_of, frames_of
 
 if TYPE_CHECKING:
     from convlower.streaming.stepping import Stepper

@@ -19,7 +19,7 @@ from convlower.streaming.following import Time, Timeline
 from convlower.streaming.planes import Planes, input_shape
 from convlower.streaming.state import Carried, State
 from convlower.streaming.streams import Stream, Streams
-from convlower.streaming.time_rules import crop_of
+from convlower.streaming.time_rules.temporal import crop_of
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -36,7 +36,7 @@ class Stepper(Streams):
     def __init__(self, timeline: Timeline, chunks: Mapping[str, int], device: Device) -> None:
         self._timeline, self._chunks, self._device, self._nodes = timeline, chunks, device, list[Node]()
         emit = Emitter(lambda node: self._nodes.append(node))
-        state = State(emit, device.target.memory.channels_last)
+        state = State(emit, device)
         super().__init__(emit, state, Clock(emit, state, chunks, timeline.times))
         self.readers, self.streams = timeline.graph.readers(), dict[Value, Stream]()
         self.unread = _unread_tails(timeline)

@@ -111,6 +111,13 @@ def test_a_chain_gets_calibration_data_that_shows_the_end(tmp_path):
     assert arrays["x_ended"][-1].all() and not arrays["x_ended"][:-1].any() and arrays["state_0"][0].any()
 
 
+def test_a_chain_is_cut_at_the_sources_names():
+    net = Net()
+    cut = net.Relu(net.conv(net.input(1, 3, 8), 3, 3, 3))
+    result = convlower.compile(net.model(net.conv(cut, 3, 3, 3)), "npu", stream="x:2", split=True, cut_at=cut)
+    assert cut in [each.tensor for each in result.report.cuts]
+
+
 def test_pruning_comes_before_streaming():
     report = convlower.compile(looking_ahead(), "npu", stream="x:2", sparsity=0.5).report
     assert report.lossy_pruning.outputs[0].error > 0.01 and report.stream.verification.passed

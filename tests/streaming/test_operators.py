@@ -185,7 +185,7 @@ def test_junk_that_is_infinite_is_masked():
     x = net.input(1, 3, "time")
     ratio = net.Div(centred(net, x), net.Add(net.Abs(x), 1.0))
     model = net.model(centred(net, ratio))
-    assert_streams(model, step_of(model, "x:2"), [7])
+    assert_streams(model, convlower.compile(model, "rk3588", stream="x:2").model, [7])
 
 
 def test_a_level_that_float16_cannot_hold_is_selected_and_not_multiplied():
@@ -224,9 +224,10 @@ def test_means_slide_on_request(chunk, keepdims):
     assert_close(streamed(Runner(step_of(model, f"x:2:{chunk}", window=5)), feed)[y], want)
 
 
-def test_a_window_of_one_clip_ends_on_the_sources_result():
+@pytest.mark.parametrize("kernel", [4, 12])
+def test_a_window_of_one_clip_ends_on_the_sources_result(kernel):
     net = Net()
-    x = net.conv(net.input(1, 3, 12), 4, 3, 4, strides=[2])
+    x = net.conv(net.input(1, 3, 12), 4, 3, kernel, strides=[2])
     model = net.model(y := net.Gemm(net.Flatten(net.GlobalAveragePool(x)), net.weights(4, 5)))
     feed = sequence(model, 12, {"x": 2})
     assert_close(streamed(Runner(step_of(model, "x:2", window=12)), feed)[y][-1:], run(model, feed)[y])

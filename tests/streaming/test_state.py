@@ -1,6 +1,7 @@
 """State is few tensors, no larger than they must be, in the activations' type and the device's layout."""
 
 import numpy as np
+import pytest
 from streaming.steps import assert_streams, quantized_audio, step_of
 from support.harness import assert_runs_in_integers, ops
 from support.net import Net
@@ -74,3 +75,12 @@ def test_a_quantized_model_has_quantized_state():
 
 def test_quantized_masks_need_no_subtraction():
     assert convlower.compile(quantized_audio(), target(ops={"Sub": False}), stream="x:2").report.stream.end_flags
+
+
+@pytest.mark.parametrize(
+    "limits", [{"tensor": {"width": {"max": 8}}}, {"ops": {"Split": {"legal_if": {"input.shape[3]": {"max": 8}}}}}]
+)
+def test_a_state_stays_within_the_devices_limits(limits):
+    step = step_of(tcn(), "x:2", on=target(**limits))
+    assert shapes(step) == [(1, 4, 1, 2 + 4), (1, 4, 1, 8)]
+    assert_streams(tcn(), step, [20])
