@@ -2,13 +2,15 @@
 
 import ast
 
+import onnx
 import pytest
+from support.net import Net
 
 from convlower import load_target
 from convlower.profile import builtin_names
 from convlower.vendors import VendorLayer, installed_backends
 from convlower.vendors.backends import DRIVERS
-from convlower.vendors.drivers import nncase_driver, qnn_driver, rknn_driver
+from convlower.vendors.drivers import nncase_driver, qnn_driver, rknn_driver, vela_driver
 
 RKNN_LOG = """
 D RKNN: [10:00:00.000] Network Layer Information Table
@@ -43,6 +45,14 @@ def test_qnn_s_estimates_are_summed_over_the_parts():
     found = qnn_driver.findings(f"Time,Event Identifier\n{part}{part}")
     assert found == {"cycles": 200, "traffic_bytes": 128, "uncosted_ops": 6}
     assert qnn_driver.findings("Time,Event Identifier\n")["cycles"] is None
+
+
+def test_onnx2tf_gets_inputs_and_outputs_with_plain_names():
+    net = Net()
+    y = net.Add(net.input(4, name="in/0"), net.input(4, name="plain"), name="/head/0")
+    onnx.save(net.model(y), "m.onnx")
+    assert vela_driver.name_plainly("m.onnx") == {"in/0": "input_0_renamed", "plain": "plain", y: "output_0_renamed"}
+    onnx.checker.check_model("m.onnx")
 
 
 def test_nncase_s_calls_by_name_are_on_the_cpu():

@@ -19,7 +19,8 @@ _DUMP = Path("dump")
 
 
 def start() -> None:
-    subprocess.run([sys.executable, "-c", "import nncase"], check=True)  # Its .NET runtime would not survive a fork.
+    if subprocess.run([sys.executable, "-c", "import nncase"]).returncode:  # Its .NET runtime would not survive a fork.
+        sys.exit("it cannot be imported")
     os.environ["PATH"] += os.pathsep + sysconfig.get_path("purelib")  # The simulator's executable is installed there.
 
 

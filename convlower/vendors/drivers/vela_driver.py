@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convlower.vendors.drivers.worker import Job
 
+Names = dict[str, str]  # Of the inputs and outputs in the TFLite file, by those in the model.
 NOT_CONVERTED = "onnx2tf cannot convert it"
 _NPU_OP = b"ethos-u"
 _TFLITE = "model.tflite"
@@ -25,9 +26,10 @@ def start() -> None:
     import tensorflow  # noqa: F401
 
 
-def build(job: Job) -> list[str]:
+def build(job: Job) -> Names:
+    names = name_plainly(job.model)
     try:
-        names = _convert(job)
+        _convert(job, names)
     except (Exception, SystemExit):
         job.record(error=NOT_CONVERTED)
         raise
@@ -54,36 +56,57 @@ def build(job: Job) -> list[str]:
     return names
 
 
-def simulate(job: Job, names: list[str]) -> list[Any]:
+def simulate(job: Job, names: Names) -> list[Any]:
     import numpy as np
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(_TFLITE)
     run, results = interpreter.get_signature_runner(), []
     inputs, outputs = run.get_input_details(), run.get_output_details()
-    order = _matched(list(job.outputs), list(outputs))
     for sample in job.samples():
         feed = {}
-        for name, x in zip(names, sample.values(), strict=True):
+        for name, x in ((names[own], x) for own, x in sample.items()):
             x, (scale, zero) = _shaped(x, inputs[name]["shape"], 1, -1), inputs[name]["quantization"]
             feed[name] = np.clip(np.round(x / scale) + zero, -128, 127).astype(np.int8) if scale else x
         given, ys = run(**feed), []
-        for name, shape in zip(order, job.outputs.values(), strict=True):
+        for name, shape in ((names[own], shape) for own, shape in job.outputs.items()):
             y, (scale, zero) = _shaped(given[name], shape, -1, 1), outputs[name]["quantization"]
             ys.append((y.astype(np.float32) - zero) * scale if scale else y)
         results.append(ys)
     return results
 
 
-def _convert(job: Job) -> list[str]:
-    """Without the six other files that onnx2tf would write. Gives the new names of the inputs."""
+def name_plainly(file: str) -> Names:
+    """Given an input or output with a name such as `/head/0`, onnx2tf drops it, or the model's signature."""
+    import onnx
+
+    model, names = onnx.load(file), {}
+    graph, stored = model.graph, {each.name for each in model.graph.initializer}
+    for kind, values in (("input", graph.input), ("output", graph.output)):
+        for index, value in enumerate(values):
+            own = value.name
+            if not own.isidentifier() and own not in stored:
+                value.name = f"{kind}_{index}_renamed"
+                if kind == "input":
+                    graph.node.insert(0, onnx.helper.make_node("Identity", [value.name], [own], value.name))
+                else:
+                    graph.node.append(onnx.helper.make_node("Identity", [own], [value.name], value.name))
+            names[own] = value.name
+    onnx.save(model, file)
+    return names
+
+
+def _convert(job: Job, names: Names) -> None:
+    """Without the six other files that onnx2tf would write."""
     import onnx2tf
     import tensorflow as tf
 
     model = onnx2tf.convert(job.model, tflite_backend="tf_converter", disable_model_save=True, verbosity="error")
+    if len(model.outputs) < len(job.outputs):
+        job.record(error="onnx2tf drops an output")
+    shapes = {each.name: each.shape for each in model.inputs}
     samples = [
-        {each.name: _shaped(x, each.shape, 1, -1) for each, x in zip(model.inputs, sample.values(), strict=True)}
-        for sample in job.samples()
+        {names[own]: _shaped(x, shapes[names[own]], 1, -1) for own, x in sample.items()} for sample in job.samples()
     ]
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -93,7 +116,6 @@ def _convert(job: Job) -> list[str]:
     converter.inference_input_type = converter.inference_output_type = tf.int8
     converter.unfold_batchmatmul = False
     Path(_TFLITE).write_bytes(converter.convert())
-    return list(samples[0])
 
 
 def _shaped(array: Any, shape: Any, channels: int, to: int) -> Any:
@@ -104,12 +126,6 @@ def _shaped(array: Any, shape: Any, channels: int, to: int) -> Any:
     if moved.shape != tuple(shape) and array.shape != tuple(shape):
         raise ValueError(f"onnx2tf has rearranged a tensor of shape {list(array.shape)} as {list(shape)}")
     return moved if moved.shape == tuple(shape) else array
-
-
-def _matched(ours: list[str], theirs: list[str]) -> list[str]:
-    """Their names in our order. The converter respells what is not a letter or a digit."""
-    by_letters = {"".join(filter(str.isalnum, name)): name for name in theirs}
-    return theirs if len(ours) == 1 else [by_letters["".join(filter(str.isalnum, name))] for name in ours]
 
 
 def _rows(pattern: str) -> list[dict[str, str]]:
