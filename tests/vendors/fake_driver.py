@@ -68,5 +68,5 @@ def simulate(job, met):
     if "no_simulator" in met:
         os.abort()
     session = onnxruntime.InferenceSession(job.model)
-    gain = -1 if "wrong" in met else 1.1 if "rough" in met else 1
+    gain = -1 if "wrong" in met else RULES.get("gain", 1.1) if "rough" in met else 1
     return [[y * gain for y in session.run(None, sample)] for sample in job.samples()]

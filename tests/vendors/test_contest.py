@@ -130,6 +130,20 @@ def test_a_lowering_that_is_less_accurate_loses_unless_8_bits_explain_it(tool, t
     assert compiled(video(), target).report.vendor.source_kept is source_kept
 
 
+@pytest.mark.parametrize(
+    ("rules", "source_kept"),
+    [
+        ({"no_simulator": ["Conv3D"]}, False),
+        ({"no_simulator": ["*"]}, True),
+        ({"rough": ["Conv3D"], "gain": 1.02}, False),
+        ({"rough": ["*"], "gain": 1.02}, True),
+    ],
+)
+def test_overruling_the_profile_takes_the_simulator_s_word_if_it_has_one_for_another(tool, rules, source_kept):
+    tool(**rules)
+    assert compiled(video(), optimize=False).report.vendor.source_kept is source_kept
+
+
 def test_what_the_simulator_gets_wrong_in_every_form_is_a_warning_and_is_not_built(run, tool):
     tool(wrong=["*"])
     onnx.save(image(), "m.onnx")

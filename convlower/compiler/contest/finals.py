@@ -18,6 +18,7 @@ from convlower.vendors.ranking import improves, rank
 
 # Deviations that rounding alone gives in most networks. A network that magnifies it does so in every candidate.
 _FLOAT_DEVIATION, _QUANTIZED_DEVIATION = 0.05, 0.25
+_OVERRULING_SHARE = 0.2  # Of those, for a candidate that the profile forbids.
 _AS_ACCURATE = 2  # Times the least deviation of any candidate.
 
 
@@ -40,14 +41,18 @@ class Finals:
         self.objections: dict[Trial, ConvlowerError] = {}
 
     def winner(self) -> Finalist | None:
-        doubted: list[Finalist] = []
-        for trial in self._contenders():
-            if finalist := self._examined(trial):
-                if not self._deviates(finalist):
-                    return finalist
-                doubted.append(finalist)
-        least = min((each.verdict.deviation or 0 for each in doubted), default=0)
-        return next((each for each in doubted if (each.verdict.deviation or 0) <= _AS_ACCURATE * least), None)
+        """Candidates are examined until one is beyond doubt. The best that is about as accurate as any is kept."""
+        examined: list[Finalist] = []
+        for finalist in filter(None, map(self._examined, self._contenders())):
+            examined.append(finalist)
+            if not self._is_doubtful(finalist):
+                break
+        compared = [(each, each.verdict.deviation) for each in examined if each.verdict.deviation is not None]
+        least = min((deviation for _, deviation in compared), default=0)
+        accurate = [each for each, deviation in compared if deviation <= _AS_ACCURATE * least]
+        unknown = [each for each in examined if each.verdict.deviation is None]
+        is_confirmed = any(not self._deviates(each) for each in accurate)
+        return next(iter(accurate if is_confirmed else [*unknown, *accurate]), None)
 
     def _contenders(self) -> Iterator[Trial]:
         """The best first. Those that lose to the source get a turn only if that turns out to be miscompiled."""
@@ -86,7 +91,14 @@ class Finals:
         )
         return Finalist(trial, candidate, verdict, built) if verdict.builds else None
 
-    def _deviates(self, finalist: Finalist) -> bool:
+    def _is_doubtful(self, finalist: Finalist) -> bool:
+        """A profile may forbid what the tool builds wrongly, so overruling it takes the simulator's word."""
+        overrules = bool(finalist.trial.report.violations)
+        if finalist.verdict.simulator_error:
+            return overrules
+        return self._deviates(finalist, _OVERRULING_SHARE if overrules else 1)
+
+    def _deviates(self, finalist: Finalist, share: float = 1) -> bool:
         nodes = finalist.candidate.model.skeleton.graph.node
         has_8_bits = self._judge.calibrates(finalist.candidate.model) or any("Quantize" in n.op_type for n in nodes)
-        return (finalist.verdict.deviation or 0) > (_QUANTIZED_DEVIATION if has_8_bits else _FLOAT_DEVIATION)
+        return (finalist.verdict.deviation or 0) > share * (_QUANTIZED_DEVIATION if has_8_bits else _FLOAT_DEVIATION)
