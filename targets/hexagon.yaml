@@ -38,8 +38,10 @@ conv_transpose: true
 conv_transpose1d: true
 pool: true
 pool1d: true
+conv_transpose3d: true
+pool3d: true
 
-fuses: [gelu]
+fuses: [gelu, unit_axis]
 other_ops: host
 ops:
   # Windows
@@ -230,9 +232,97 @@ ops:
   CenterCropPad: false
   Mish: false
 
-# A first estimate from the tool's cycle counts for a few dozen layers: a dense Conv reaches 2,048 products a cycle.
-array: {input_lanes: 64, output_lanes: 32, depthwise: channels, depthwise_lanes: 64}
-memory: {element_bytes: 2, bytes_per_cycle: 64}
+array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv makes about two passes a cycle
+memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
+  host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
+  error: 0.31
   reshape_moves_data: true
   stacked_channels: 32
+
+timing:
+  tile: {channels: 32, rows: 8, columns: 4}
+  fused: [BatchNormalization, Clip, Relu]
+  habits: [patches_as_channels]
+  largest_kernel: 7
+  rates:
+    - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
+       cycles: {start: 20900, read: 0.00781, weight: 7.46}, error: 0.22}
+    - {ops: [Conv], when: {input.rank: [5]},
+       cycles: {start: 11100, compute: 0.239, read: 0.0649, weight: 0.122}, error: 0.50}
+    - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
+       cycles: {start: 920, read: 0.00781, write: 0.0317, weight: 0.0431}, error: 0.87}
+    - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
+       cycles: {start: 1980, compute: 0.138, read: 0.0169, write: 0.0298, weight: 0.148}, error: 0.22}
+    - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
+       cycles: {start: 8390, compute: 1.06, read: 0.0503}, error: 1.57}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
+       cycles: {start: 3310, compute: 0.225, read: 0.00781, weight: 0.93}, error: 0.22}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
+       cycles: {read: 0.00781}, error: 1.75}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input.shape[1]": [1], strides: [1], dilations: [1]},
+       cycles: {start: 3690, read: 0.00781, weight: 1.18}, error: 0.22}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
+       cycles: {start: 398, compute: 0.241, read: 0.0431, write: 0.00941}, error: 0.22}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, strides: [1], dilations: [1]},
+       cycles: {compute: 0.27, read: 0.0114, write: 0.0208, weight: 0.0372}, error: 0.23}
+    - {ops: [Conv], when: {kernel_shape: {max: 7}, strides: [1]},
+       cycles: {read: 0.00781, write: 0.263, weight: 0.0684}, error: 0.22}
+    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
+       cycles: {start: 12400, compute: 0.81, read: 0.464, weight: 2.99}, error: 0.84}
+    - {ops: [Conv], when: {strides: [1]},
+       cycles: {start: 15200, compute: 0.808, read: 0.00781, write: 0.0654}, error: 0.48}
+    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
+       cycles: {start: 2030, compute: 0.394, read: 0.0683}, error: 0.22}
+    - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
+       cycles: {start: 6530, compute: 0.35, read: 0.0488, write: 0.0485}, error: 0.84}
+    - {ops: [Conv], cycles: {start: 1140, compute: 0.619, read: 0.0411, write: 0.0302, weight: 0.057}, error: 0.23}
+    - {ops: [ConvTranspose], cycles: {compute: 0.0905, read: 0.00781, write: 0.0213, weight: 0.21}, error: 0.22}
+    - {ops: [Gemm, MatMul], cycles: {start: 30000, read: 0.139}, error: 0.22}
+    - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
+       cycles: {start: 19500, compute: 0.229, read: 0.0396, weight: 0.02}, error: 3.51}
+    - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
+       cycles: {compute: 2.46, read: 0.00781, weight: 0.02}, error: 1.75}
+    - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
+       cycles: {start: 2600, compute: 0.257, read: 0.0369, write: 0.0114, weight: 0.02}, error: 0.92}
+    - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
+       cycles: {start: 220000, compute: 9.37, read: 0.00781, weight: 0.02}, error: 0.22}
+    - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
+       cycles: {start: 34400, compute: 0.304, read: 0.00781, weight: 0.02}, error: 0.82}
+    - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
+       cycles: {start: 33300, compute: 0.115, read: 0.00781, weight: 0.02}, error: 0.66}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 63100, compute: 0.19, read: 0.00781, weight: 0.02}, error: 4.61}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {compute: 1.99, read: 0.0414, write: 0.118}, error: 0.22}
+    - {ops: [Resize], cycles: {start: 6250, read: 0.0353, write: 0.065}, error: 0.63}
+    - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
+       cycles: {start: 2360, compute: 0.5, read: 0.0185}, error: 0.22}
+    - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
+       cycles: {read: 0.00781, write: 0.00866}, error: 0.22}
+    - {ops: [Slice, Split], when: {steps: [1]},
+       cycles: {start: 3040, read: 0.00781}, error: 0.22}
+    - {ops: [Slice], cycles: {start: 5180, read: 0.00781, write: 0.274}, error: 0.64}
+    - {ops: [Concat], when: {axes: [1]},
+       cycles: {start: 4000, read: 0.00781}, error: 0.22}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.23}
+    - {ops: [Pad], cycles: {start: 685, read: 0.085, write: 0.12}, error: 0.22}
+    - {ops: [DepthToSpace], cycles: {start: 13500, read: 0.00781}, error: 0.40}
+    - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
+       cycles: {compute: 0.5, read: 0.0654}, error: 0.35}
+    - {ops: [SpaceToDepth], cycles: {start: 3010, read: 0.0573}, error: 0.22}
+    - {ops: [Transpose], when: {"perm[1]": [1]},
+       cycles: {start: 476, read: 0.00781, write: 0.044}, error: 0.22}
+    - {ops: [Transpose], cycles: {start: 7060, read: 0.00781, write: 0.00619}, error: 2.16}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
+       cycles: {start: 4260, read: 0.178}, error: 0.47}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 18300, read: 0.00781, write: 0.0087}, error: 1.03}
+    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2460, read: 0.00781, write: 0.0046}, error: 0.77}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {read: 0.022}, error: 1.96}
+    - {ops: [input], when: {input.rank: [3]},
+       cycles: {start: 2740, read: 0.00781, write: 0.279}, error: 0.22}
+    - {ops: [input], when: {"input.shape[1]": {max: 4}},
+       cycles: {start: 6510, read: 0.0229}, error: 0.40}
+    - {ops: [input], cycles: {start: 11700, read: 0.107, write: 0.125}, error: 0.22}
+    - {ops: [output], when: {input.rank: [3]},
+       cycles: {start: 77.8, read: 0.00781}, error: 1.34}
+    - {ops: [output], cycles: {start: 3880, read: 0.0121, write: 0.124}, error: 0.22}
+    - {cycles: {start: 6040, compute: 0.308, read: 0.172}, error: 2.04}

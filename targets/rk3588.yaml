@@ -154,15 +154,16 @@ ops:
   Unsqueeze: true
   # For a Transpose alone. The toolkit also moves them across their neighbours, and then many vanish.
   Transpose:
+    tiles: false
     npu_if:
       - {input.rank: {max: 3}, input.shape: *side}
       - {input.rank: [4], input.positions: {max: 1024}, input.shape: *side}
-      - {input.rank: [4], "perm[0]": [0], input.positions: {max: 4096}, input.shape: {max: 2048}}
+      - {input.rank: [4], "perm[0]": [0], input.positions: {max: 4096}, input.shape: {max: 1024}}
       - {input.rank: [4], "perm[0]": [2, 3], input.positions: *side}
       - {"perm[0]": [0], "perm[1]": [3], "perm[2]": [1]}
       - {"perm[0]": [0], "perm[1]": [2], "perm[2]": [3], input.shape: *side, output.positions: {max: 65535}}
       - {input.rank: [4], "perm[0]": [0], "perm[1]": [1], "input.shape[3]": {max: 2048}}
-      - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.positions: *side}
+      - {input.rank: [4], "perm[0]": [0], "perm[3]": [3], input.positions: *side, "input.shape[3]": {max: 1024}}
 
   # On the CPU, in the runtime's own code
   And: host
@@ -250,11 +251,50 @@ ops:
   QLinearMatMul: false
   GroupNormalization: false
 
-# Fitted to the toolkit's own cycle estimates for 327 Conv layers: the median error is 2.5%, and the mean 12%.
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}
 cost:
-  error: 0.12
-  node_penalty: 2000  # chosen by trial: the toolkit's build time grows much faster than the graph
+  error: 0.02
+  node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
   reshape_moves_data: true
   stacked_channels: 8  # seen: the toolkit undoes any other Concat in front of a Conv
+
+timing:
+  tile: {channels: 8}
+  positions: 16
+  least_passes: 2
+  fused: [Add, BatchNormalization, Clip, HardSwish, LeakyRelu, Mul, PRelu, Relu, Sigmoid]
+  habits:
+    [depth_as_channels, groups_as_dense, concat_as_sum, transposed_by_zeros, one_channel_at_once, shuffle_as_conv]
+  largest_kernel: 7  # of a pool; a larger mean is a depthwise Conv
+  largest_stride: 7
+  largest_filter: 1536
+  rates:
+    - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 8}},  # cut, and joined again
+       cycles: {start: 27.7, compute: 0.995, read: 0.0355, write: 0.08}, error: 0.20}
+    - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
+       cycles: {start: 2.95, compute: 1.01, read: 0.0434, write: 0.041, weight: 0.0418}, error: 0.02}
+    - {ops: [Conv], overlap: true,
+       cycles: {start: 2780, compute: 1.11, read: 0.0661, write: 0.025, weight: 0.025}, error: 0.32}
+    - {ops: [ConvTranspose, DepthToSpace], overlap: true,
+       cycles: {start: 52.7, compute: 1.01, read: 0.0424, write: 0.0424, weight: 0.0424}, error: 0.01}
+    - {ops: [Gemm, MatMul], overlap: true,
+       cycles: {start: 160, compute: 1.62, read: 0.0793, write: 0.1}, error: 0.07}
+    - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
+       cycles: {read: 0.165}, error: 0.19}
+    - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
+       cycles: {compute: 0.000619, read: 0.0415, write: 0.000582}, error: 0.04}
+    - {ops: [AveragePool], overlap: true,
+       cycles: {compute: 0.975, read: 0.0212, write: 0.0212, weight: 0.0424}, error: 0.02}
+    - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
+       cycles: {compute: 0.869, read: 0.0585, weight: 0.0424}, error: 0.18}
+    - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
+       cycles: {read: 0.0876}, error: 0.14}
+    - {ops: [MaxPool, Resize], cycles: {compute: 0.0234, read: 0.0429, write: 0.000195}, error: 0.14}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {read: 0.0391, write: 0.00127}, error: 0.12}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.035}, error: 0.42}
+    - {ops: [Transpose], cycles: {write: 0.0383}, error: 0.32}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.049}, error: 0.21}
+    - {ops: [input, output], when: {input.rank: {none_of: [4]}},
+       cycles: {write: 0.0406}, error: 0.08}
+    - {cycles: {compute: 0.797, read: 0.0429}, error: 0.32}

@@ -13,7 +13,7 @@ sources:
 # The limits are the toolkit's, which lowers much that the documents forbid. What crashes it, or makes it log a
 # register overflow, is illegal. Bounds rest on the few sizes that were tried, so are not exact.
 # The device computes in int8. `dtypes` is left out because the toolkit converts float models itself.
-# Unknown, and so left out: a limit on a Conv's channels, the multiplier array, buffers and the weight format.
+# Unknown, and so left out: a limit on a Conv's channels, buffers and the weight format.
 # Not expressible: further limits on a network's first layer, and reshapes that the toolkit adds at a model's edges.
 opset: {min: 12, max: 19}
 tensor:
@@ -144,6 +144,7 @@ ops:
   Unsqueeze: true
   # For a Transpose alone. The toolkit also moves them across their neighbours, and then many vanish.
   Transpose:
+    tiles: false
     npu_if:
       - {input.rank: {max: 3}, input.shape: *side}
       - {input.rank: [4], input.positions: {max: 4096}, input.shape: *side}
@@ -238,8 +239,54 @@ ops:
   QLinearMatMul: false
   GroupNormalization: false
 
-# With no array to count cycles on, the penalty keeps rewrites from spending many nodes to save a few multiplications.
-# It is chosen, not measured.
+avoid:
+  # Between Reshapes, the toolkit makes a Gather of it, which is on the CPU.
+  - {ops: [Transpose], when: {"input.shape[0]": {min: 2}, "perm[0]": [0], "perm[1]": [2], "perm[2]": [1]}}
+
+array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 32}
+memory: {bytes_per_cycle: 6.14}
 cost:
-  node_penalty: 1000000
+  error: 0.02
+  node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
   single_sums: true  # its toolchain quantizes, and would round each partial sum
+  reshape_moves_data: true
+  stacked_channels: 16  # seen: the toolkit undoes any other Concat in front of a Conv
+
+timing:
+  tile: {channels: 16}
+  positions: 16
+  least_passes: 4
+  fused: [Add, BatchNormalization, Clip, HardSwish, LeakyRelu, Mul, PRelu, Relu, Sigmoid]
+  habits:
+    [depth_as_channels, groups_as_dense, concat_as_sum, transposed_by_zeros, one_channel_at_once, shuffle_as_conv]
+  largest_kernel: 7  # of a pool; a larger mean is a depthwise Conv
+  largest_stride: 7
+  rates:
+    - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 16}},  # cut, and joined again
+       cycles: {start: 7350, compute: 0.901}, error: 0.17}
+    - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
+       cycles: {start: 29.1, compute: 1, read: 0.165, write: 0.144, weight: 0.159}, error: 0.02}
+    - {ops: [Conv], overlap: true,
+       cycles: {start: 31, compute: 1.03, read: 0.05, write: 0.05, weight: 0.05}, error: 0.46}
+    - {ops: [ConvTranspose, DepthToSpace], overlap: true,
+       cycles: {start: 257, compute: 1, read: 0.163, write: 0.163, weight: 0.163}, error: 0.02}
+    - {ops: [Gemm, MatMul], overlap: true,
+       cycles: {start: 1710, compute: 1, read: 0.23, write: 0.18}, error: 0.15}
+    - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
+       cycles: {read: 0.302}, error: 0.19}
+    - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
+       cycles: {compute: 0.0607, read: 0.0386}, error: 0.22}
+    - {ops: [AveragePool], overlap: true,
+       cycles: {compute: 0.979, read: 0.163, write: 0.163, weight: 0.163}, error: 0.02}
+    - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
+       cycles: {compute: 1, read: 0.0777, write: 4.35, weight: 0.163}, error: 0.23}
+    - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
+       cycles: {compute: 0.00568, read: 0.0419}, error: 0.47}
+    - {ops: [MaxPool, Resize], cycles: {compute: 0.127, read: 0.0383, write: 0.00552}, error: 0.13}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 25.6, read: 0.045, write: 0.00881}, error: 0.03}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.035}, error: 0.35}
+    - {ops: [Transpose], cycles: {start: 482, read: 0.0206, write: 0.0113}, error: 0.39}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0373}, error: 0.18}
+    - {ops: [input, output], when: {input.rank: {none_of: [4]}},
+       cycles: {start: 5.21, read: 0.0266, write: 0.0256}, error: 0.77}
+    - {cycles: {compute: 5.16, read: 0.0538}, error: 0.57}

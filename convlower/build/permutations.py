@@ -8,7 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from convlower.build.nodes import move
-from convlower.build.trials import Spelling, most_on_npu
+from convlower.build.trials import Spelling, cheapest, most_on_npu
 from convlower.errors import Decline
 from convlower.geometry import chunks
 from convlower.graph.forms import View, storage_order
@@ -38,6 +38,8 @@ def permuted(b: Builder, x: View) -> Value:
     spellings: list[Spelling[Value]] = [partial(_by_depth_operator, x=x), partial(_by_one_transpose, x=x)]
     if b.device.op_limits("Transpose"):
         spellings.append(partial(_by_block_moves, x=x, with_transpose=True))
+    if b.device.target.timing:  # A vendor's compiler may make something dear of the shortest spelling.
+        spellings.insert(0, partial(cheapest, spellings=tuple(spellings)))
     if not b.device.always_runs("Transpose"):
         spellings.append(partial(_by_block_moves, x=x, with_transpose=False))
     return most_on_npu(b, spellings)

@@ -73,7 +73,8 @@ def mending_cuts(node: Node, device: Device) -> Iterator[Cut]:
 
 
 def _may_be_tiled(op: str, device: Device) -> bool:
-    return device.runs(op)
+    limits = device.op_limits(op)
+    return device.runs(op) and limits is not None and limits.tiles
 
 
 def _faults(node: Node, device: Device) -> int:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import reduce
 from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
+from convlower.device.cost import Cost, ranking
 from convlower.errors import Decline
 from convlower.graph.forms import Tensor
 from convlower.graph.ir import Node, Value
@@ -53,6 +56,21 @@ def by_trial(
     return result
 
 
+def cheapest(b: Builder, spellings: Sequence[Spelling[T]]) -> T | None:
+    """Run the spelling that puts the fewest nodes on the host, and then costs least. None if none of them applies."""
+    tried: list[tuple[_Trial, T]] = []
+    for spelling in spellings:
+        trial = _Trial(b)
+        with suppress(Decline):
+            if (result := spelling(trial.builder)) is not None:
+                tried.append((trial, result))
+    if not tried:
+        return None
+    trial, result = min(tried, key=lambda each: (each[0].on_host, each[0].price()))
+    trial.commit()
+    return result
+
+
 class _Trial:
     """A sink that holds a spelling's nodes back until it has been chosen."""
 
@@ -68,6 +86,10 @@ class _Trial:
         self._outer.emitted.update(self._emitted)
         for node in self._nodes:
             self._outer.sink.record(node)
+
+    def price(self) -> tuple[int, ...]:
+        device = self._outer.device
+        return ranking(reduce(Cost.plus, map(device.cost, self._nodes), Cost()), device.target)
 
     def record(self, node: Node) -> None:
         self._nodes.append(node)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import lru_cache
 from math import ceil, prod
 from operator import add
 from typing import NamedTuple
 
-import numpy as np
-
+from convlower.device.array import at_one_position, compute_cycles, positions
 from convlower.device.products import Product, products_of, weights_and_bias
 from convlower.errors import Decline
-from convlower.geometry import UNKNOWN, ceil_div
+from convlower.geometry import UNKNOWN
 from convlower.graph import ir
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import Trait, has
@@ -36,7 +34,7 @@ class Cost(NamedTuple):
     host_ops: int = 0
     host_cycles: int = 0  # The part of `cycles` that those take.
     per_position: int = 0  # The work of nodes of symbolic size for each position. The figures above leave them out.
-    doubt: int = 0  # The cycles by which a rewrite's nodes may be dearer than they seem. It sways choices only.
+    doubt: int = 0  # By how much `cycles` may be off. It sways choices only.
 
     def plus(self, other: Cost) -> Cost:
         return Cost._make(map(add, self, other))
@@ -57,40 +55,11 @@ def ranking(cost: Cost, target: Target) -> tuple[int, ...]:
     return work, cost.cycles, cost.bytes_moved, cost.nodes
 
 
-def positions(conv: Conv) -> int:
-    """How many times each tap is applied."""
-    return conv.batch * prod((conv.in_shape if conv.transposed else conv.out_shape)[2:])
-
-
-def at_one_position(conv: Conv) -> Conv:
-    """The layer for one sample and one output along each symbolic axis: what its work is a multiple of."""
-    axes = tuple(axis.strip(1) if axis.dynamic else axis for axis in conv.axes)
-    if conv.transposed:
-        axes = tuple(replace(axis, size=1) if axis.dynamic else axis for axis in conv.axes)
-    return replace(conv, batch=1 if conv.batch == UNKNOWN else conv.batch, axes=axes)
-
-
-def compute_cycles(conv: Conv, array: MacArray, nonzero: ir.Array | None = None) -> int:
-    """`nonzero` marks the weights that are not skipped, as `[out, in/groups, taps]`."""
-    taps, own_lanes = prod(conv.kernel), conv.depthwise and array.depthwise != "one_lane"
-    lanes = array.depthwise_lanes if own_lanes and array.depthwise_lanes else array.output_lanes
-    if conv.depthwise and array.depthwise == "windows":
-        weights = conv.groups * taps if nonzero is None else int(nonzero.sum())
-        return weights * ceil_div(positions(conv), lanes)
-    # Filters share a pass when they are of one group, or when depthwise channels take a lane each.
-    groups = 1 if conv.depthwise and array.depthwise == "channels" else conv.groups
-    filters = conv.out_channels // groups
-    if nonzero is None:
-        return groups * ceil_div(conv.group_in, array.input_lanes) * ceil_div(filters, lanes) * taps * positions(conv)
-    # At each tap, the filters of a pass wait for the one with the most weights.
-    steps = -(-nonzero.sum(axis=1).reshape(groups, filters, taps) // array.input_lanes)
-    return int(np.maximum.reduceat(steps, range(0, filters, lanes), axis=1).sum()) * positions(conv)
-
-
 def node_cost(node: Node, target: Target, on_host: bool = False) -> Cost:
+    """On an ideal device."""
     cost = _cost_on_npu(node, target)
     if not on_host:
-        return cost
+        return cost._replace(doubt=int(cost.cycles * target.cost.error)) if target.cost.error else cost
     cycles = max(cost.multiplications, ceil(cost.bytes_moved * target.cost.host_cycles_per_byte))
     cycles += target.cost.node_cycles if cost.bytes_moved else 0
     return cost._replace(compute_cycles=0, cycles=cycles, host_ops=1, host_cycles=cycles)
@@ -132,6 +101,8 @@ def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
     per_cycle = array.input_lanes * filters
     if layer.group_in == 1:
         per_cycle = max(per_cycle, array.depthwise_lanes or array.output_lanes)
+    if target.timing:
+        return Cost(nodes=1, cycles=int(work // per_cycle * target.timing.fastest_pass))
     return Cost(nodes=1, cycles=total_cycles(work // per_cycle, moved * target.memory.element_bytes, 0, target))
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from convlower.device.cost import at_one_position, compute_cycles, positions
-from convlower.device.placement import Placer
-from convlower.device.quantities import unmet
+from convlower.device.array import at_one_position, compute_cycles, positions
+from convlower.device.placement import OffNpu, Placer
+from convlower.device.quantities import meets, unmet
 from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.graph.ir import DType, Node, Shape
 from convlower.graph.ops import qualified_name
@@ -37,9 +37,16 @@ class Device(Placer):
         self.settings, self.array = settings, target.array
         self._meeting_conditions: dict[Layer, bool] = {}
         # Whether an operator that is allowed may still be on the host, or be refused for what it is asked to do.
-        self.is_conditional = target.other_ops in ("host", "unknown") or not all(
-            self.always_runs(op) for op, limits in target.ops.items() if limits
-        )
+        sometimes = (op for op, limits in target.ops.items() if limits and not self.always_runs(op))
+        self.is_conditional = bool(target.avoid) or target.other_ops in ("host", "unknown") or any(sometimes)
+
+    def off_npu(self, node: Node) -> OffNpu | None:
+        """To rewrites, a node of their own making that the profile says to avoid is as good as on the host."""
+        if node.source is None and node.rule:
+            for pattern in self.target.avoid:
+                if (not pattern.ops or node.op in pattern.ops) and meets(node, pattern.when):
+                    return OffNpu(f"the vendor's tools mishandle such a {node.op}", known=False)
+        return super().off_npu(node)
 
     def takes(self, layer: Layer) -> bool:
         """Whether the layer is legal, and runs on the NPU."""
@@ -65,6 +72,17 @@ class Device(Placer):
         work = conv.out_channels * conv.group_in * prod(conv.kernel) * positions(conv)
         slots = compute_cycles(conv, self.array) * self.array.input_lanes * self.array.output_lanes
         return work < _BUSY_ENOUGH * slots
+
+    @property
+    def fast_kernel(self) -> int | None:
+        """The most taps on an axis, if it is worth cutting a legal window that has more."""
+        timing = self.target.timing
+        return timing.largest_kernel if timing and self.settings.optimize else None
+
+    def overshoots(self, conv: Conv) -> bool:
+        """Whether the vendor's compiler would run the layer at a smaller stride, and drop the surplus."""
+        most = self.target.timing.largest_stride if self.target.timing and self.settings.optimize else None
+        return most is not None and any(axis.stride > most for axis in conv.axes)
 
     def gains_by_stacking(self, conv: Conv) -> bool:
         """Whether copies of a dense layer's input, joined on channels, would fill idle lanes."""

@@ -14,6 +14,7 @@ from convlower.profile.schema import Fusion
 
 _SCALING_OR_MASKING = ("Mul", "Div", "Add")
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_SPACE_TO_DEPTH_ENDS = (2, 4)
 
 
 def fused_with(node: Node, fusions: Iterable[Fusion]) -> list[Node]:
@@ -58,6 +59,16 @@ def _channel_norm(node: Node) -> list[Node]:
     return []
 
 
+def _unit_axis(node: Node) -> list[Node]:
+    if qualified_name(node) != "Reshape" or (transpose := _made_by(node, "Transpose")) is None:
+        return []
+    shape, perm = transpose.operands[0].shape or (), transpose.attrs.get("perm", ())
+    if tuple(perm[-2:]) == _SPACE_TO_DEPTH_ENDS:
+        return []
+    droppable = len(shape) == 6 and any(shape[axis] == 1 and axis == place for place, axis in enumerate(perm))
+    return [reshape, transpose, node] if droppable and (reshape := _made_by(transpose, "Reshape")) else []
+
+
 def _moves(transpose: Node, perm: tuple[int, ...]) -> bool:
     return tuple(transpose.attrs.get("perm", ())) == perm
 
@@ -66,4 +77,5 @@ _PATTERNS: dict[Fusion, Callable[[Node], list[Node]]] = {
     "gelu": _gelu,
     "attention": _attention,
     "channel_norm": _channel_norm,
+    "unit_axis": _unit_axis,
 }

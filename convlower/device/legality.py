@@ -17,6 +17,7 @@ from convlower.units import LimitViolation, Unit, admits
 
 _SECTIONS = (
     "conv", "depthwise", "conv_transpose", "conv1d", "conv3d", "pool", "average_pool", "conv_transpose1d", "pool1d",
+    "conv_transpose3d", "pool3d",
 )  # fmt: skip
 _AXES = ("batch", "channels", "height", "width")
 _DEFAULT_MODES = {"Pad": "constant", "Resize": "nearest", "DepthToSpace": "DCR"}
@@ -194,8 +195,8 @@ class Constraints:
         if layer.op == "Conv":
             return "conv" if rank == 2 else f"conv{rank}d"
         name = "conv_transpose" if layer.transposed else "pool"
-        if rank == 1 and self._units[f"{name}1d"]:
-            return f"{name}1d"
+        if self._units.get(f"{name}{rank}d"):
+            return f"{name}{rank}d"
         if layer.op == "AveragePool" and "average_pool" in self._units:
             name = "average_pool"
         return name if rank == 2 else f"{name} ({rank}-D)"

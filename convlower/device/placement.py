@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from convlower.device.cost import Cost, node_cost
 from convlower.device.fusions import fused_with
 from convlower.device.legality import Constraints, attribute_violations
 from convlower.device.quantities import unmet
+from convlower.device.timing import Stopwatch
 from convlower.graph.ir import UNKNOWN, Graph, Node
 from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers import windows
@@ -56,7 +58,16 @@ class Placer(Constraints):
         return None
 
     def cost(self, node: Node) -> Cost:
-        return node_cost(node, self.target, on_host=self.off_npu(node) is not None)
+        """With the vendor's cycles, where the profile has them."""
+        on_host = self.off_npu(node) is not None
+        cost = node_cost(node, self.target, on_host)
+        if self.stopwatch and not on_host and (estimate := self.stopwatch.estimate(node)):
+            return cost._replace(cycles=estimate.cycles, doubt=int(estimate.cycles * estimate.error))
+        return cost
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch | None:
+        return Stopwatch(self.target) if self.target.timing else None
 
     def placement(self, graph: Graph) -> Placement:
         """A node that is illegal runs nowhere, and one whose body is on the host stands for all of that."""

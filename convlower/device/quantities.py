@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import starmap
 from math import prod
 from typing import Any
 
@@ -33,6 +34,16 @@ def unmet(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> list[Limi
         misses.append((broken, len(conditions)))
     # Of two that miss as narrowly, the one with more conditions is the more likely to be meant for this node.
     return min(misses, key=lambda miss: (len(miss[0]), -miss[1]), default=([], 0))[0]
+
+
+def meets(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> bool:
+    """Whether `unmet` would find nothing. It is quicker, since it gives no reasons."""
+
+    def holds(text: str, values: Values) -> bool:
+        quantity = _parsed(text)
+        return _meets(node, quantity, _measure(node, quantity), values)
+
+    return not alternatives or any(all(starmap(holds, conditions.items())) for conditions in alternatives)
 
 
 def _broken(node: Node, conditions: Mapping[str, Values]) -> Iterator[LimitViolation]:

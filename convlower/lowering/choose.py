@@ -8,18 +8,22 @@ Each retreat rules out a plan or a layout, so the walk ends.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial, reduce
 
 from convlower.device import Device
+from convlower.device.cost import Cost
 from convlower.errors import Decline, TooManyNodes
 from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.layers import windows
 from convlower.lowering import basic
 from convlower.lowering.annotate import Annotations
 from convlower.lowering.plans import Choice, GraphPlan, Step, Treatment
 from convlower.lowering.pricing import Objective, Pricing
 from convlower.lowering.search import Search
-from convlower.lowering.steps import StepChooser
+from convlower.lowering.steps import StepChooser, runs_as_it_is
 from convlower.onnx_io.io_layout import IoLayout, Layout
 from convlower.rules import OperatorPass, Pass, WindowPass
 
@@ -47,8 +51,22 @@ class Chooser:
 
         Raises TooManyNodes if the graph as a whole is far past the node budget.
         """
-        walk = _Walk(self._search, self._passes, self._annotations, avoiding or {})
-        return walk.graph(self._graph, self._io_layout, progress)
+        walk = partial(_Walk, self._search, self._passes, self._annotations, avoiding or {})
+        plan, device = walk().graph(self._graph, self._io_layout, progress), self._search.device
+        rewritten = (self._annotations[step.node] for step in plan.walk() if step.treatment is Treatment.LAYER)
+        if not (device.settings.cautious and device.target.cost.error and any(map(runs_as_it_is, rewritten))):
+            return plan
+        plain = walk(only_if_needed=True).graph(self._graph, self._io_layout, _unseen)
+        return plan if self._clearly_wins(plan, plain) else plain
+
+    def _clearly_wins(self, plan: GraphPlan, plain: GraphPlan) -> bool:
+        """Each layer has won alone. The whole must too, and by more than the cost model is off for whole networks."""
+        device = self._search.device
+        faults = [(sum(bool(step.refusal) for step in each.walk()), each.cost.host_ops) for each in (plan, plain)]
+        if faults[0] != faults[1]:
+            return faults[0] < faults[1]
+        edges = device.stopwatch.edge_cycles(self._graph) if device.stopwatch else 0
+        return (plan.cost.cycles + edges) * (1 + device.target.cost.error) < plain.cost.cycles + edges
 
 
 class _Walk:
@@ -58,10 +76,11 @@ class _Walk:
         passes: Sequence[OperatorPass],
         annotations: Annotations,
         avoiding: Mapping[str, Collection[str]],
+        only_if_needed: bool = False,
     ) -> None:
         self._search = search
         self._tensors, self._steps = basic.Tensors(), dict[Node, Step]()
-        self._chooser = StepChooser(search, passes, annotations, self._tensors, self._steps)
+        self._chooser = StepChooser(search, passes, annotations, self._tensors, self._steps, only_if_needed)
         self._avoiding = avoiding
         self._failed_plans: dict[Node, dict[str, Decline]] = {}  # By their labels.
         self._failed_layouts: set[tuple[Value, Layout]] = set()
@@ -71,13 +90,18 @@ class _Walk:
         """A body, whose inputs and outputs must keep their shapes, has no `io_layout`."""
         positions, start = {node: position for position, node in enumerate(source.nodes)}, 0
         while True:
-            layouts = self._layouts(source, io_layout)
+            options = self._layouts(source, io_layout)
             if start == 0:
+                layouts = {value: own[0] for value, own in options.items()}
+                for value in (value for value in source.inputs if value in options):
+                    layouts[value] = self._cheapest(options[value], partial(self._as_input, source, value))
                 self._tensors.update({value: basic.as_input(value, layouts.get(value)) for value in source.inputs})
             try:
                 for position in range(start, len(source.nodes)):
                     self._choose_for(source.nodes[position])
                     progress(position + 1)
+                for value in (value for value in source.outputs if value in options and value not in source.inputs):
+                    layouts[value] = self._cheapest(options[value], partial(self._as_output, value))
                 outputs = {value: self._output(value, layouts.get(value)) for value in source.outputs}
                 return GraphPlan(source, [self._steps[node] for node in source.nodes], layouts, outputs)
             except basic.CannotMaterialise as stuck:
@@ -92,13 +116,43 @@ class _Walk:
                     self._failed_layouts.add((edge, layouts[edge]))
                     self._failed_plans.clear()
 
-    def _layouts(self, source: Graph, style: IoLayout | None) -> dict[Value, Layout]:
-        layouts = {}
+    def _layouts(self, source: Graph, style: IoLayout | None) -> dict[Value, list[Layout]]:
+        """For each input and output, the first that has not failed, and then any that may be cheaper."""
+        device, options = self._search.device, {}
+        # Where moves have been measured, a clip's frames may as well be channels: the bytes are the same.
+        is_open = device.stopwatch and style == "same-bytes" and device.settings.optimize
         for value in (*source.inputs, *source.outputs):
             if style and value.shape and is_static(value.shape):
-                candidates = Layout.candidates(value.shape, style, self._search.device.fits)
-                layouts[value] = next((each for each in candidates if (value, each) not in self._failed_layouts), None)
-        return {value: layout for value, layout in layouts.items() if layout}
+                candidates = Layout.candidates(value.shape, style, device.fits)
+                if left := [each for each in candidates if (value, each) not in self._failed_layouts]:
+                    like = left[0].perm, value.shape[0], value.shape[-2:]
+                    rivals = [each for each in left[1:] if (each.perm, each.shape[0], each.shape[2:]) == like]
+                    options[value] = [left[0], *(rivals[:1] if is_open else ())]
+        return options
+
+    def _cheapest(self, layouts: Sequence[Layout], choices_with: Callable[[Layout], Iterable[Choice]]) -> Layout:
+        if len(layouts) == 1:
+            return layouts[0]
+        scores = {}
+        for layout in layouts:
+            with suppress(Decline):
+                choices = list(choices_with(layout))
+                cost = reduce(Cost.plus, (each.full_cost for each in choices), Cost())
+                scores[layout] = self._search.objective.score(cost, sum(each.inexact_sums for each in choices))
+        return min(scores, key=scores.__getitem__, default=layouts[0])
+
+    def _as_input(self, source: Graph, value: Value, layout: Layout) -> Iterator[Choice]:
+        """The plans of the layers that read it."""
+        self._tensors[value] = basic.as_input(value, layout)
+        for node in source.nodes:
+            if windows.is_window(node) and node.operands[0] is value:
+                step = self._chooser.step(node, self._avoiding.get(node.name, ()))
+                if step.refusal:
+                    raise step.refusal
+                yield step.choice
+
+    def _as_output(self, value: Value, layout: Layout) -> list[Choice]:
+        return [self._output(value, layout)]
 
     def _choose_for(self, node: Node) -> None:
         failed = self._failed_plans.get(node, {})

@@ -14,7 +14,7 @@ from convlower.build.layouts import physical_shapes, settle
 from convlower.device import Device
 from convlower.device.cost import Cost, ranking
 from convlower.errors import Decline, TooManyNodes
-from convlower.graph.ir import Node
+from convlower.graph.ir import Node, Value
 from convlower.graph.ops import Trait, has
 from convlower.layers import Layer
 from convlower.lowering.plans import Choice, Subject, carry_out
@@ -122,9 +122,9 @@ class Pricing:
         elementwise_after: int = 0,
         bound: Score | None = None,
         least_of_parts: Cost | None = None,
-        is_rewrite: bool = False,
+        keeps_source: bool = False,
     ) -> None:
-        self._is_rewrite = is_rewrite
+        self._keeps_source = keeps_source  # Whether the plan only places a layer of the source as it is.
         self.constants, self.origin, self.rule = Constants(), origin, ""
         self._planner, self._objective, self._bound = planner, planner.objective, bound
         self._stage, self._elementwise_after = stage, elementwise_after
@@ -161,10 +161,17 @@ class Pricing:
         """
         b = self._builder
         for y in results:
-            if isinstance(y, Joined):
+            if self._elementwise_after and b.device.stopwatch and y.quant is None:
+                self._charge_for_a_pass("Relu", y)  # It is free only where it is fused with a convolution.
+            if b.device.stopwatch and b.device.fits(y.shape) and not y.dynamic:
+                b.value(y)  # The source's own form is open to it, so a rewrite must win with the way back paid.
+            elif isinstance(y, Joined):
                 self._charge(Cost(nodes=(len(y.parts) - 1) * self._elementwise_after))
             elif b.device.holds(y.shape):
                 settle(b, y)
+            elif b.device.stopwatch and len(y.shape) == 5:
+                # Most layers take a clip frame by frame, so one that joins the frames must pay for their next cut.
+                self._charge_for_a_pass("Split", b.contiguous(y), axis=2)
             elif not y.factors and not y.materialised:
                 b.value(y, next(physical_shapes(b, y.shape), y.value.shape))
         return self._cost
@@ -172,10 +179,9 @@ class Pricing:
     def record(self, node: Node) -> None:
         if node.outputs[0].constant:
             return
-        device = self._planner.device
-        cost = device.cost(node)
-        if device.settings.cautious and self._is_rewrite:
-            cost = cost._replace(doubt=int(cost.cycles * device.target.cost.error))
+        cost = self._planner.device.cost(node)
+        if cost.doubt:
+            cost = self._in_favour_of_the_source(cost, node)
         if cost.multiplications:
             self._least_of_parts = None
         self._charge(cost)
@@ -212,6 +218,20 @@ class Pricing:
         copied = weights * memory.element_bytes
         cost = Cost(cycles=int(copied // (memory.bytes_per_cycle or inf)), bytes_moved=copied)
         self._weight_copies = self._weight_copies.plus(cost)
+
+    def _charge_for_a_pass(self, op: str, y: Tensor, **attrs: object) -> None:
+        """The cycles of one such node on each of the tensor's values."""
+        for value in (view.value for view in y.views()):
+            node = Node(op, [value], [Value("y", value.dtype, value.shape)], attrs)
+            self._charge(Cost(cycles=self._planner.device.cost(node).cycles))
+
+    def _in_favour_of_the_source(self, cost: Cost, node: Node) -> Cost:
+        """A new node is taken at its dearest and the source's own at its cheapest, so a gain must pass both errors."""
+        if not self._planner.device.settings.cautious:
+            return cost._replace(doubt=0)
+        if node.source is not None or (self._keeps_source and node.op == self._rewritten_op):
+            return cost._replace(doubt=cost.cycles**2 // (cost.cycles + cost.doubt) - cost.cycles)
+        return cost
 
     def _charge(self, cost: Cost) -> None:
         self._planner.effort.step()

@@ -68,6 +68,8 @@ class Search:
         rules = (rule for stage, rule in self._rules_from(Stage.WEIGHTS) if stage == Stage.WEIGHTS)
         by_weights = tuple(plan for rule in rules for plan in self._proposed(rule, layer))
         problem = self._problem(layer, Stage.FORM, elementwise_after)
+        if self.device.stopwatch and elementwise_after and not problem.elementwise_after:
+            problem = problem._replace(elementwise_after=1)  # Its last node decides whether they are fused.
         problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
         return self._solution(problem, x, Signature(x, layer.epilogue))
 
@@ -114,8 +116,8 @@ class Search:
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
             # A plan that has seen the weights may skip some of the work.
             ahead = None if plan is AS_IT_IS or offer.plans is problem.by_weights else least_of_parts
-            is_rewrite = plan is not AS_IT_IS or problem.wanted == 1
-            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead, is_rewrite)
+            keeps_source = plan is AS_IT_IS and problem.wanted > 1
+            pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead, keeps_source)
             try:
                 best.append(pricing.price(plan, problem.layer, [x], Pricing.cost_of_reading))
             except Outpriced:

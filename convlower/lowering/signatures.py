@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
+from convlower.device.work import joined_channels
 from convlower.graph.forms import Joined, Tensor, with_values
 from convlower.graph.ir import QuantParams, Value
 from convlower.layers import Epilogue
@@ -32,7 +33,8 @@ class Signature:
                 if value.constant:
                     values[value] = replace(value, quant=quant)
                 else:
-                    values[value] = Value(value.name, value.dtype, value.shape, quant=quant)
+                    # What follows may be fused with the node that made it.
+                    values[value] = Value(value.name, value.dtype, value.shape, quant=quant, producer=value.producer)
             return values[value]
 
         return with_values(result, counterpart)
@@ -43,7 +45,9 @@ class Signature:
         value = x.value
         number = self._values.setdefault(value, len(self._values))
         stored = value.constant and ("as it is" if value.data is not None else "in integers")
-        return number, value.shape, value.dtype, stored, value.quant and self._of_quant(value.quant), x.shape, x.factors
+        quant = value.quant and self._of_quant(value.quant)
+        origin = value.producer and joined_channels(value)  # What a vendor's compiler does next may depend on it.
+        return number, value.shape, value.dtype, stored, quant, x.shape, x.factors, origin
 
     def _of_epilogue(self, epilogue: Epilogue) -> Hashable:
         activations = tuple((op, tuple(attrs.items())) for op, attrs in epilogue.activations)

@@ -9,7 +9,7 @@ from convlower.build import Joined, Tensor
 from convlower.errors import Decline, NeedsSizes, TooManyNodes
 from convlower.graph.ir import Node, Value
 from convlower.graph.ops import qualified_name
-from convlower.layers import Layer
+from convlower.layers import Layer, Pool
 from convlower.layers.quantization import rounded_from
 from convlower.lowering import basic
 from convlower.lowering.annotate import Annotation, Annotations, only_rounds
@@ -32,7 +32,9 @@ class StepChooser:
         annotations: Annotations,
         tensors: basic.Tensors,
         steps: Mapping[Node, Step],
+        only_if_needed: bool = False,
     ) -> None:
+        self._only_if_needed = only_if_needed  # Whether a layer that runs on the NPU is left as it is.
         self._search, self._device, self._objective = search, search.device, search.objective
         self._annotations, self._tensors, self._steps = annotations, tensors, steps
         self._operators = OperatorPlans(search, passes)
@@ -69,6 +71,8 @@ class StepChooser:
     def _for_window(self, node: Node, annotation: Annotation, avoiding: Collection[str]) -> Step:
         if not isinstance(annotation.layer, Layer):
             raise annotation.layer or Decline()
+        if self._only_if_needed and runs_as_it_is(annotation) and (kept := self._kept_if_possible(node)):
+            return kept
         x = self._tensors[node.operands[0]]
         layer = replace(annotation.layer, quantized=x.quant is not None)
         if layer.quantized and layer.op != "MaxPool":
@@ -181,3 +185,9 @@ class StepChooser:
             return self._kept(node)
         except Decline:
             return None
+
+
+def runs_as_it_is(annotation: Annotation) -> bool:
+    """Whether the node is legal and on the NPU, so that a rewrite of it is optional."""
+    disputed = isinstance(annotation.layer, Pool) and annotation.layer.disputed
+    return annotation.objection is None and not annotation.off_npu and not disputed

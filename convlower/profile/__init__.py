@@ -3,8 +3,9 @@
 from convlower.profile.export import json_schema
 from convlower.profile.limit import Limit
 from convlower.profile.loader import builtin_names, builtin_text, load_target, profile_files
+from convlower.profile.operators import OpLimits
 from convlower.profile.performance import MacArray
-from convlower.profile.schema import DEFAULT_NODE_CYCLES, OpLimits, Target, WindowRule
+from convlower.profile.schema import DEFAULT_NODE_CYCLES, Target, WindowRule
 
 __all__ = [
     "DEFAULT_NODE_CYCLES",

@@ -10,7 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from convlower.profile.conditions import Values
 from convlower.profile.loader import FORMAT
-from convlower.profile.schema import MODES, OPERATORS_WITH_KEY, OpLimits, Target, WindowRule
+from convlower.profile.operators import MODES, OPERATORS_WITH_KEY, OpLimits
+from convlower.profile.schema import Target, WindowRule
 from convlower.profile.values import WrittenLimit
 
 _FILE_KEYS = {

@@ -24,6 +24,8 @@ class Memory(Section):
     """The most that those two may take together, where they share one memory."""
     element_bytes: Count = 1
     """The bytes that one activation or weight takes on the device."""
+    channels_last: Switch = False
+    """Whether the device holds a map as `[N, H, W, C]`, and transposes any other. A stream's state is then kept so."""
     bytes_per_cycle: Rate | None = None
     """The bandwidth to main memory. Without it, moving data costs no cycles."""
     channels_last: Switch = False
@@ -64,8 +66,8 @@ class Overheads(Section):
     unit of `node_penalty`, and sways choices only. Default: the price of 100 nodes.
     """
     error: Price = 0
-    """How far the cost model was measured to be from the vendor's compiler, as a share of a layer's cycles. A legal
-    layer is rewritten only for a larger gain.
+    """How far a node's cycles may be from the truth, as a share of them, where `timing` does not say. A legal node
+    is rewritten only for a gain beyond the errors of both forms.
     """
     single_sums: Switch = False
     """Keep each layer's sum inside one Conv where that is legal, as for a quantized model.

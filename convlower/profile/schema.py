@@ -7,16 +7,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from convlower.profile.conditions import OF_THE_NODE, Alternatives, Quantity
-from convlower.profile.limit import ANY, Limit
+from convlower.profile.limit import ANY
+from convlower.profile.operators import Fallback, OpLimits, OpSupport, Pattern, check_operator, check_pattern
 from convlower.profile.performance import MacArray, Memory, Overheads
+from convlower.profile.timing import EDGES, Timing
 from convlower.profile.values import (
-    BadEntry,
     Count,
     NaturalLimit,
     PositiveLimit,
     Section,
-    SignedLimit,
     Switch,
     as_switch,
     one_of,
@@ -41,7 +40,7 @@ Term = Literal[
 ElementType = Literal["int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32", "float64"]
 FloatType = Literal["float32", "float16"]
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
-Fusion = Literal["gelu", "attention", "channel_norm"]
+Fusion = Literal["gelu", "attention", "channel_norm", "unit_axis"]
 Evidence = Literal["vendor_compiler", "documents", "example"]
 _EVIDENCE_IN_WORDS = {
     "vendor_compiler": "confirmed with the vendor's compiler",
@@ -50,18 +49,6 @@ _EVIDENCE_IN_WORDS = {
     None: "not stated",
 }
 
-MODES = {
-    "Pad": ("constant", "reflect", "edge", "wrap"),
-    "Resize": ("nearest", "linear", "cubic"),
-    "DepthToSpace": ("DCR", "CRD"),
-}
-OPERATORS_WITH_KEY = {"step": ("Slice",), "inputs": ("Concat",), "axis": ("Concat", "Pad"), "modes": tuple(MODES)}
-_OPERANDS_AS_ATTRIBUTES = {
-    "Resize": ("roi", "scales", "sizes"),
-    "Slice": ("steps",),
-    "Tile": ("repeats",),
-    "Expand": ("shape",),
-}
 DEFAULT_NODE_CYCLES = 1000
 """The price of a node in a profile that gives none."""
 MULTIPLICATIONS_PER_CYCLE = 64
@@ -78,9 +65,6 @@ def _switch_or(*words: str) -> BeforeValidator:
         return written if switch is None else switch
 
     return BeforeValidator(check)
-
-
-Fallback = Literal["illegal", "host"]
 
 
 class Product(Section):
@@ -195,103 +179,6 @@ class TensorLimits(Section):
     """Whether an operator may read or make a tensor whose sizes are symbolic or depend on the data."""
 
 
-class OpLimits(Section):
-    """Limits on one type of operator."""
-
-    step: SignedLimit = ANY
-    """Slice only: the step on every axis. A negative step reverses."""
-    inputs: PositiveLimit = ANY
-    """Concat only: the number of inputs."""
-    axis: SignedLimit = ANY
-    """Concat and Pad only: the axes along which rank-4 tensors are joined or padded. In a list, -1 is axis 3."""
-    modes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """Pad, Resize and DepthToSpace only: the allowed values of the `mode` attribute, as ONNX spells them."""
-    otherwise: Annotated[Fallback, one_of(Fallback)] = "illegal"
-    """What becomes of an operator that breaks the four limits above. Rewrites keep within them either way."""
-    host: Switch = False
-    """The operator is legal, but runs on the host. The word `host`, in place of the limits, says the same."""
-    unknown: Switch = False
-    """Where the operator runs is not known. It counts as legal, and is reported apart. Short form: `unknown`."""
-    legal_if: Alternatives = ()
-    """[Conditions](#conditions) without which the vendor's tools refuse the operator."""
-    npu_if: Alternatives = ()
-    """[Conditions](#conditions) without which it runs on the host."""
-
-    @field_validator("axis")
-    @classmethod
-    def _count_axes_from_zero(cls, axis: Limit) -> Limit:
-        if any(bound is not None and bound < 0 for bound in (axis.min, axis.max)):
-            raise ValueError("a range counts axes from 0; for negative axes use a list, such as [1, -1]")
-        if axis.values is None:
-            return axis
-        if not all(-4 <= value < 4 for value in axis.values):
-            raise ValueError("the axes of a rank-4 tensor go from -4 to 3")
-        return Limit(tuple(sorted({value % 4 for value in axis.values})))
-
-
-def _as_op_limits(written: object) -> OpLimits | Literal[False]:
-    if (supported := as_switch(written)) is not None:
-        return OpLimits() if supported else False
-    if written in ("host", "unknown"):
-        return OpLimits(host=written == "host", unknown=written == "unknown")
-    if isinstance(written, dict | OpLimits):
-        return OpLimits.model_validate(written)
-    raise ValueError(f"expected true, false, host, unknown or a mapping of limits, not {show(written)}")
-
-
-_WrittenOpSupport = OpLimits | bool | Literal["host", "unknown"]
-OpSupport = Annotated[
-    OpLimits | Literal[False], BeforeValidator(_as_op_limits, json_schema_input_type=_WrittenOpSupport)
-]
-
-
-def _check_onnx_name(op: str) -> None:
-    import onnx.defs  # Slower to import than all the rest, and seldom needed.
-
-    if not onnx.defs.has(op):
-        known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
-        advice = suggest(op, known) or "; write one of another domain as com.microsoft::FusedConv"
-        raise BadEntry(f"ONNX has no such operator{advice}", op)
-
-
-def _check_attribute_names(op: str, limits: OpLimits) -> None:
-    """A misspelt attribute would be one that no node has, and its condition would always hold."""
-    import onnx.defs
-
-    versions = (each for each in onnx.defs.get_all_schemas_with_history() if each.name == op and not each.domain)
-    known = {*OF_THE_NODE, *_OPERANDS_AS_ATTRIBUTES.get(op, ())}
-    if limits.legal_if or limits.npu_if:
-        known.update(name for each in versions for name in each.attributes)
-    for key in ("legal_if", "npu_if"):
-        for text, values in (pair for conditions in getattr(limits, key) for pair in conditions.items()):
-            for quantity in map(Quantity.parse, filter(None, (text, values.same_as))):
-                if quantity.side is None and quantity.name not in known:
-                    advice = suggest(quantity.name, sorted(known))
-                    raise BadEntry(f"{op} has no attribute {show(quantity.name)}{advice}", op, key, text)
-
-
-def _check_qualified_name(op: str) -> None:
-    domain, _, name = op.rpartition("::")
-    if not re.fullmatch(r"[^\s:]*::[^\s:]+", op):
-        raise BadEntry("expected a domain and an operator, such as com.microsoft::FusedConv", op)
-    if domain in ("", "ai.onnx"):
-        raise BadEntry(f"ONNX's own operators take no domain; write {show(name)}", op)
-
-
-def _check_operator(op: str, limits: OpLimits) -> None:
-    if "::" in op:
-        _check_qualified_name(op)
-    else:
-        _check_onnx_name(op)
-        _check_attribute_names(op, limits)
-    for key, operators in OPERATORS_WITH_KEY.items():
-        if op not in operators and getattr(limits, key) not in (ANY, None):
-            raise BadEntry(f"this key applies only to {', '.join(operators)}", op, key)
-    for mode in limits.modes or ():
-        if mode not in MODES[op]:
-            raise BadEntry(f"{show(mode)} is not a mode of {op}{suggest(mode, MODES[op])}", op, "modes")
-
-
 class Weights(Section):
     """How the device stores weights."""
 
@@ -391,6 +278,10 @@ class Target(Section):
     """1-D ConvTranspose. Left out: unsupported."""
     pool1d: WindowRules = ()
     """1-D MaxPool and AveragePool. Left out: unsupported."""
+    conv_transpose3d: WindowRules = ()
+    """3-D ConvTranspose. Left out: unsupported."""
+    pool3d: WindowRules = ()
+    """3-D MaxPool and AveragePool. Left out: unsupported."""
     other_windows: Annotated[Fallback, one_of(Fallback)] = "illegal"
     """What becomes of a convolution or pool that meets none of the rules above."""
     ops: dict[str, OpSupport] = Field(default_factory=dict)
@@ -407,11 +298,18 @@ class Target(Section):
     - `gelu`: the Erf of `x / sqrt(2)`.
     - `attention`: the Softmax of a scaled or masked MatMul, and the Transpose of the MatMul that follows.
     - `channel_norm`: a LayerNormalization of a map's channels, with the Transposes around it.
+    - `unit_axis`: a Transpose of six axes between two Reshapes, which leaves an axis of size 1 in its place.
+    """
+    avoid: tuple[Pattern, ...] = ()
+    """Nodes that are legal alone, but that the vendor's tools may crash on or send to the host once they have fused
+    them with their neighbours. Rewrites keep clear of them as of the host.
     """
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""
     array: MacArray | None = None
     """The multiplier array. Without it, cost is multiplications first, then bytes moved."""
+    timing: Timing | None = None
+    """Cycles as the vendor's compiler counts them, in place of an ideal device's. It needs `array`."""
     cost: Overheads = Overheads()
     """Further costs."""
     weights: Weights = Weights()
@@ -422,8 +320,27 @@ class Target(Section):
     def _check_operators(cls, ops: dict[str, OpSupport], info: ValidationInfo) -> dict[str, OpSupport]:
         if info.context != BUILT_IN:
             for op, limits in ops.items():
-                _check_operator(op, limits or OpLimits())
+                check_operator(op, limits or OpLimits())
         return ops
+
+    @field_validator("avoid")
+    @classmethod
+    def _check_patterns(cls, patterns: tuple[Pattern, ...], info: ValidationInfo) -> tuple[Pattern, ...]:
+        if info.context != BUILT_IN:
+            for pattern in patterns:
+                check_pattern(pattern.ops, pattern.when)
+        return patterns
+
+    @field_validator("timing")
+    @classmethod
+    def _check_timing(cls, timing: Timing | None, info: ValidationInfo) -> Timing | None:
+        if timing and "array" in info.data and info.data["array"] is None:
+            raise ValueError("it counts passes of the `array`, and the profile has none")
+        if timing and info.context != BUILT_IN:
+            check_pattern(timing.fused, ())
+            for rate in timing.rates:
+                check_pattern([op for op in rate.ops if op not in EDGES], rate.when)
+        return timing
 
     @property
     def stated_evidence(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -52,6 +53,15 @@ class Meter:
         moved = sum(value.size for value in touched) * self._target.memory.element_bytes
         counts = self._counts(0, self._duration(node, 0, moved), 0, 0, moved, moved)
         return SimulatedLayer(name=node.name, op=node.op, **counts)
+
+    def timed(self, node: Node, layer: SimulatedLayer | None) -> SimulatedLayer | None:
+        """Fitted cycles follow from no dataflow, so where the profile has them they are the cost model's."""
+        if self._target.timing is None:
+            return layer
+        cycles = self._placer.cost(node).cycles
+        if layer is None:
+            return SimulatedLayer(name=node.name, op=node.op, **self._counts(0, cycles, 0, 0, 0, 0)) if cycles else None
+        return replace(layer, cycles=cycles)
 
     def totals(self, layers: Sequence[SimulatedLayer]) -> Counts:
         summed = ("compute_cycles", "cycles", "multiplications", "rounds", "bytes_moved", "im2col_bytes")

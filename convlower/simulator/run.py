@@ -111,9 +111,8 @@ class _Run:
             convolutions |= {node: self._convolve(node) for node in segment.nodes if is_convolution(node)}
             for value in segment.spent:
                 self._live.pop(value, None)
-        layers = [
-            layer for node in self._graph.walk() if (layer := convolutions.get(node) or self._meter.traffic(node))
-        ]
+        counted = ((node, convolutions.get(node) or self._meter.traffic(node)) for node in self._graph.walk())
+        layers = [timed for node, layer in counted if (timed := self._meter.timed(node, layer))]
         values = {name: self._array(value) for name, value in results.items()}
         outputs = [self._judge_output(name, values[name], expected[name]) for name in expected]
         totals = self._meter.totals(layers)

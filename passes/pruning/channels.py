@@ -15,7 +15,7 @@ from functools import reduce
 import numpy as np
 
 from convlower.device import Device
-from convlower.device.cost import Cost, node_cost, ranking
+from convlower.device.cost import Cost, ranking
 from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Graph, Names, Node, Value
 from convlower.rules import GraphPass
@@ -77,7 +77,7 @@ def _draft(step: Step, orders: Orders) -> Node:
 
 
 def _price(nodes: Iterable[Node], device: Device) -> tuple[int, ...]:
-    total = reduce(Cost.plus, (node_cost(node, device.target) for node in nodes), Cost())
+    total = reduce(Cost.plus, (device.cost(node) for node in nodes), Cost())
     return ranking(total, device.target)
 
 

@@ -5,6 +5,7 @@ channels  y[o] = conv(concat(x[i0], x[i1], ...), concat(w[0], w[1], ...))
 batch     either of those for all frames at once, as [D*N, C, H, W]
 rows      either of those for all frames at once, as [N, C, D*(H+gap), W], with zeros between the frames
 bands     a run of frames as channels of one dense Conv, which fills the lanes of a thin layer
+depth     all frames as channels, [N, C*D, H, W], which moves nothing
 """
 
 from __future__ import annotations
@@ -20,12 +21,14 @@ from convlower.device import Device
 from convlower.errors import Decline
 from convlower.geometry import NO_TAP, Axis, ceil_div, plain_table
 from convlower.layers import Conv, Layer
+from convlower.layers.filters import Filters
 from convlower.rules import Plan, Stage, plan, window_pass
 
 from .regroup import Blocks, block_lengths, in_blocks, promising
 
 Terms = Sequence[tuple[int, Tensor]]  # Taps along depth, each with the frame that it reads.
 Combine = Callable[[Builder, Conv, Terms], Tensor]
+_MOST_FOLDED_CHANNELS = 1024  # The weights grow with the square of the depth.
 
 
 @window_pass(Conv, Stage.FORM, again=True)
@@ -63,6 +66,16 @@ def frames_in_bands(conv: Conv, device: Device) -> Iterator[Plan]:
     depth, *others = conv.axes
     for blocks in promising(conv, device, [block_lengths(depth)[1:], *([1] for _ in others)]):
         yield plan(f"bands of {blocks[0].outputs} frames", _in_bands, blocks)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def depth_as_channels(conv: Conv, device: Device) -> Iterator[Plan]:
+    """Some vendors' compilers do this themselves, so it is what the other forms have to beat."""
+    if len(conv.axes) != 3 or conv.transposed or device.settings.conv3d != "auto" or device.target.timing is None:
+        return
+    depth = conv.axes[0]
+    if depth.size > 1 and max(conv.in_channels * depth.size, conv.out_channels * depth.out) <= _MOST_FOLDED_CHANNELS:
+        yield plan("depth as channels", _folded)
 
 
 def _added_or_stacked(
@@ -131,6 +144,17 @@ def _shifts(depth: Axis) -> tuple[tuple[int, int], dict[int, range]]:
 
 def _in_bands(b: Builder, conv: Conv, x: Tensor, blocks: Blocks) -> Tensor:
     return in_blocks(b, conv, x, blocks, lambda banded, folded: _frame_by_frame(b, banded, folded, _added))
+
+
+def _folded(b: Builder, conv: Conv, x: Tensor) -> Tensor:
+    """Channels become (channel, frame), which is the order that a clip is stored in."""
+    depth, *plane = conv.axes
+    flat = conv.blocked([(depth.size, depth.out), (1, 1), (1, 1)]).on(plane)
+    if old := flat.filters:
+        by_frame = old.values.reshape(flat.out_channels, depth.size, conv.group_in, *flat.kernel)
+        values = by_frame.swapaxes(1, 2).reshape(old.values.shape)
+        flat = replace(flat, filters=Filters(old.name, values, old.scales, old.bias, old.bias_scales))
+    return b.reshape(b.apply(flat, b.reshape(b.contiguous(x), flat.in_shape)), conv.out_shape)
 
 
 def _added(b: Builder, conv: Conv, terms: Terms) -> Tensor:

@@ -33,6 +33,8 @@ def split_kernel(conv: Conv, device: Device) -> Iterator[Plan]:
         # Stacked pieces are filled to one length, so they are cut evenly, or into single taps.
         even = [_evened(kernel, max(own)) for kernel, own in zip(conv.kernel, lengths, strict=True)]
         to_stack.update(product(*({1, length} for length in even)))
+    if (longest := device.fast_kernel) and max(conv.kernel) > longest:
+        to_add.add(tuple(_evened(kernel, longest) for kernel in conv.kernel))
     if device.gains_by_stacking(conv):
         to_stack.update(product(*({1, kernel} for kernel in conv.kernel)))
     for label, build, options in (("stacked", stacked, to_stack), ("added", added, to_add)):

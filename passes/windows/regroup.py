@@ -17,7 +17,7 @@ from typing import NamedTuple
 from convlower.build import Builder, Tensor
 from convlower.build.windows import crop_to
 from convlower.device import Device
-from convlower.device.cost import compute_cycles
+from convlower.device.array import compute_cycles
 from convlower.geometry import Axis, ceil_div
 from convlower.layers import Conv
 from convlower.profile import MacArray

@@ -11,17 +11,15 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import gcd, prod
 
-import numpy as np
-
 from convlower.build import Builder, Tensor
-from convlower.build.windows import pattern_filters
 from convlower.device import Device
 from convlower.geometry import Axis, ceil_div, divisors
-from convlower.layers import Conv, Epilogue, Layer
+from convlower.layers import Conv, Layer
 from convlower.profile import Limit
 from convlower.rules import Plan, Stage, by, plan, window_pass
 from convlower.units import Topic
 
+from .gathering import gathered
 from .kernel import added, stacked_thin
 from .regroup import Block, in_blocks
 
@@ -78,7 +76,7 @@ def _phase_counts(conv: Conv, device: Device) -> list[tuple[int, ...]]:
     """For each unit that objects, the fewest phases that leave a stride it takes; and all of them."""
     strides = tuple(axis.stride for axis in conv.axes)
     objecting = device.objecting(conv, Topic.WINDOW)
-    found = {strides} if objecting or (conv.groups == 1 and device.idles(conv)) else set()
+    found = {strides} if objecting or (conv.groups == 1 and device.idles(conv)) or device.overshoots(conv) else set()
     for unit in objecting:
         left = [_largest_divisor_in(unit.limit("stride", index), stride) for index, stride in enumerate(strides)]
         if "equal_strides" in unit.rule.require:
@@ -104,24 +102,8 @@ def _gathering(axis: Axis, count: int) -> Axis:
 
 
 def _gathered(b: Builder, conv: Conv, x: Tensor, counts: Sequence[int]) -> Tensor:
-    axes = tuple(map(_gathering, conv.axes, counts))
-    channels = conv.in_channels
-    one_hot = np.eye(prod(counts) * channels).reshape(-1, *counts, channels).transpose(0, 3, 1, 2)
-    gather = Conv(
-        batch=conv.batch,
-        groups=1,
-        group_in=channels,
-        group_out=len(one_hot),
-        axes=axes,
-        quantized=conv.quantized,
-        finite_input=conv.finite_input,
-        zero_filled=True,
-        filters=pattern_filters("gather_phases", one_hot, 1, x),
-        epilogue=Epilogue(x.quant) if x.quant else None,
-    )
-    if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
-        x, gather = b.apply_pads(x, axes), gather.unpadded()
-    return b.apply(conv.blocked([(count, 1) for count in counts]), b.place(gather, x))
+    phases = gathered(b, conv, x, list(map(_gathering, conv.axes, counts)))
+    return b.apply(conv.blocked([(count, 1) for count in counts]), phases)
 
 
 def _interleaved(b: Builder, conv: Conv, x: Tensor, strides: Sequence[int]) -> Tensor:

@@ -274,17 +274,23 @@ def normalized(net, x, perm):
     return net.Transpose(net.LayerNormalization(net.Transpose(x, perm=perm), net.weights(4)), perm=[0, 3, 1, 2])
 
 
+def shuffled(net, x, perm):
+    return net.Reshape(net.Transpose(net.Reshape(x, [1, 2, 2, 2, 2, 4]), perm=perm), [4, 16])
+
+
 @pytest.mark.parametrize(
     "fusion, pattern, lookalike",
     [
         ("gelu", lambda net, x: net.Erf(net.Div(x, 2**0.5)), lambda net, x: net.Erf(net.Div(x, 2.0))),
         ("attention", lambda net, x: attention(net, x, net.MatMul(x, x)), lambda net, x: attention(net, x, x)),
         ("channel_norm", lambda n, x: normalized(n, x, [0, 2, 3, 1]), lambda n, x: normalized(n, x, [0, 1, 3, 2])),
+        ("unit_axis", lambda n, x: shuffled(n, x, [0, 1, 3, 2, 4, 5]), lambda n, x: shuffled(n, x, [1, 0, 3, 2, 4, 5])),
+        ("unit_axis", lambda n, x: shuffled(n, x, [0, 1, 4, 2, 5, 3]), lambda n, x: shuffled(n, x, [0, 1, 3, 5, 2, 4])),
     ],
 )
 def test_a_fused_pattern_is_on_the_npu(fusion, pattern, lookalike):
     host = dict.fromkeys(["Erf", "Softmax", "Transpose", "LayerNormalization"], "host")
-    plain, fusing = target(ops=host), target(ops=host, fuses=[fusion])
+    plain, fusing = target(tensor={}, ops=host), target(tensor={}, ops=host, fuses=[fusion])
     fused, other = (single(build, (1, 4, 4, 4)) for build in (pattern, lookalike))
     assert on_host(fused, plain) and not on_host(fused, fusing)
     assert on_host(other, fusing) == on_host(other, plain)

@@ -44,7 +44,7 @@ def assert_price_is_built(model, profile):
     chooser, device = chooser_for(model, profile)
     plan = chooser.choose()
     built = emit(plan, device)
-    assert cost_of(built.graph, profile) == plan.cost._replace(doubt=0)
+    assert cost_of(built.graph, profile)._replace(doubt=0) == plan.cost._replace(doubt=0)
     clean_up(built, device)
     cleaned = cost_of(built.graph, profile)
     assert cleaned.nodes <= plan.cost.nodes and cleaned.cycles <= plan.cost.cycles

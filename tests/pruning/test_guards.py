@@ -16,7 +16,6 @@ from convlower.graph.ir import QuantParams
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.onnx_io.writing import write_graph
-from convlower.passes.pruning import channels as pruning
 from convlower.passes.pruning.channels import prune_channels
 from convlower.passes.pruning.channelwise import as_channelwise
 from convlower.passes.pruning.constants import quantized
@@ -466,7 +465,7 @@ def test_constants_that_stay_in_a_tensor_are_folded_so_that_the_layer_can_skip_t
 def test_nothing_changes_if_it_would_cost_more(monkeypatch):
     net = Net()
     model = net.model(conv(net, half_constant(net), 5, 8))
-    monkeypatch.setattr(pruning, "node_cost", lambda node, target: Cost(nodes=100 - node.outputs[0].shape[1]))
+    monkeypatch.setattr(Device, "cost", lambda device, node: Cost(nodes=100 - node.outputs[0].shape[1]))
     assert weight_shapes(pruned(model)) == [(8, 3), (5, 8)]
 
 

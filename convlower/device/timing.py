@@ -1,0 +1,120 @@
+"""A node's cycles by the profile's `timing`: its work, at the first rate that suits it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from convlower.device.quantities import meets
+from convlower.device.stand_ins import stand_ins
+from convlower.device.work import Work, Workshop
+from convlower.graph.ir import Graph, Node, is_static
+from convlower.graph.ops import Trait, has, qualified_name
+from convlower.layers import Conv, windows
+from convlower.profile import Target
+from convlower.profile.timing import EDGES, OpRate
+
+
+class Charge(NamedTuple):
+    """Some work, and the rate at which it is paid."""
+
+    rate: OpRate
+    work: Work
+
+
+class Estimate(NamedTuple):
+    cycles: int
+    error: float
+
+
+class Stopwatch:
+    def __init__(self, target: Target) -> None:
+        assert target.timing and target.array
+        self._timing = target.timing
+        self._workshop = Workshop(target.timing, target.array, target.memory.element_bytes)
+        self._rates: dict[str, list[OpRate]] = {}
+
+    def estimate(self, node: Node) -> Estimate | None:
+        """None if no rate suits the node, or if some of its sizes are not known."""
+        if not all(is_static(value.shape) for value in (*node.operands, *node.outputs) if value.name):
+            return None
+        if is_folded(node):
+            return Estimate(0, 0)
+        conv = self.fused_into(node)
+        if not (charges := self.charges(conv or node)):
+            return None
+        cycles, error = sum(map(self.cycles, charges)), max(each.rate.error for each in charges)
+        if conv is None:
+            return Estimate(cycles, error)
+        return Estimate(self.cycles(self.with_fused(charges[-1], node)) - self.cycles(charges[-1]), error)
+
+    def charges(self, node: Node) -> list[Charge]:
+        """One for each node that runs in its place. Nothing if some of those have no rate."""
+        found = [self._charge(each) for each in stand_ins(node, self._timing.habits)]
+        return [each for each in found if each] if all(found) else []
+
+    def _charge(self, node: Node) -> Charge | None:
+        op = qualified_name(node)
+        if op not in self._rates:
+            rates = self._timing.rates
+            self._rates[op] = [rate for rate in rates if op in rate.ops or not (rate.ops or op in EDGES)]
+        rate = next((each for each in self._rates[op] if meets(node, each.when)), None)
+        return Charge(rate, self._workshop.work(node)) if rate else None
+
+    def at_the_edges(self, graph: Graph) -> Iterator[Charge]:
+        """For bringing the inputs into the device's layout, and the outputs back."""
+        for op, values in zip(EDGES, (graph.inputs, graph.outputs), strict=True):
+            for value in values:
+                if is_static(value.shape) and (charge := self._charge(Node(op, [value], []))):
+                    plain = value.size * self._workshop.element_bytes
+                    yield Charge(charge.rate, charge.work._replace(write=plain))
+
+    def edge_cycles(self, graph: Graph) -> int:
+        return sum(map(self.cycles, self.at_the_edges(graph)))
+
+    def cycles(self, charge: Charge) -> int:
+        prices, work = charge.rate.cycles, charge.work
+        computing = work.compute * prices.compute
+        moving = work.read * prices.read + work.write * prices.write + work.weight * prices.weight
+        return round(
+            work.start * prices.start + (max(computing, moving) if charge.rate.overlap else computing + moving)
+        )
+
+    def fused_into(self, node: Node) -> Node | None:
+        """The convolution that applies the node to its own result. A dense one has room for one other tensor."""
+        fused = self._timing.fused
+        makers = _makers(node) if node.op in fused else []
+        between = [each for each in makers if each.op in fused and not (_combines(node) and _combines(each))]
+        candidates = (*makers, *(maker for each in between for maker in _makers(each)))
+        for each in candidates:
+            if isinstance(conv := windows.describe(each), Conv) and not (conv.depthwise and _combines(node)):
+                return each
+        return None
+
+    def with_fused(self, conv: Charge, node: Node) -> Charge:
+        """The convolution reads the other operand of a node that is fused into it."""
+        operand = self._workshop.stored([node.outputs[0].shape or ()]) if _combines(node) else 0
+        return Charge(conv.rate, conv.work._replace(read=conv.work.read + operand))
+
+
+def is_folded(node: Node) -> bool:
+    """Whether it leaves every element where it is, in a device that keeps channels together."""
+    if not has(node, Trait.RESHAPE):
+        return has(node, Trait.FREE)
+    before, after = (value.shape or () for value in (node.operands[0], node.outputs[0]))
+    return (
+        len(before) != len(after) and before[:2] == after[:2] and _rows_and_columns(before) == _rows_and_columns(after)
+    )
+
+
+def _rows_and_columns(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (1, 1, 1, *shape[2:])[-3:]
+
+
+def _combines(node: Node) -> bool:
+    return sum(not value.constant for value in node.operands) > 1
+
+
+def _makers(node: Node) -> list[Node]:
+    """Those of its operands that are not broadcast."""
+    return [value.producer for value in node.operands if value.producer and value.shape == node.outputs[0].shape]
