@@ -24,8 +24,6 @@ class Memory(Section):
     """The most that those two may take together, where they share one memory."""
     element_bytes: Count = 1
     """The bytes that one activation or weight takes on the device."""
-    channels_last: Switch = False
-    """Whether the device holds a map as `[N, H, W, C]`, and transposes any other. A stream's state is then kept so."""
     bytes_per_cycle: Rate | None = None
     """The bandwidth to main memory. Without it, moving data costs no cycles."""
     channels_last: Switch = False

@@ -8,7 +8,6 @@ ops:
 avoid:
   - {ops: [Conv], when: {input.producer: [Pad]}}
 array: {input_lanes: 8, output_lanes: 8}
-memory: {channels_last: true}
 cost: {error: 0.1}
 timing:
   tile: {channels: 8, rows: 2, columns: 4}
