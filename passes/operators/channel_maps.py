@@ -14,6 +14,7 @@ from convlower.build.floats import inverse_factors, keeps_digits
 from convlower.errors import Decline
 from convlower.geometry import Axis, TransposedAxis
 from convlower.graph.ir import Array, Node, Shape, Value
+from convlower.layers import Epilogue
 from convlower.layers.filters import Filters
 from convlower.layers.quantization import stored_form
 from convlower.rules import operator_pass
@@ -28,8 +29,8 @@ _MOST_MOVED_CHANNELS = 256  # A one-hot Conv does this many multiplications for 
 @operator_pass("Gemm", "MatMul", substitute=True, finishes=True)
 def product_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """With a constant matrix on one side, the axis that is summed over is the channels of a 1x1 Conv."""
-    sides = zip(xs[:2], ("transA", "transB"), strict=True)
-    left, right = (b.transpose(x, (1, 0)) if node.attrs.get(key) else x for x, key in sides)
+    left = _transposed(b, xs[0]) if node.attrs.get("transA") else xs[0]
+    right = _transposed(b, xs[1]) if node.attrs.get("transB") else xs[1]
     if node.operands[1].constant:
         x, axis = left, len(left.shape) - 1
         filters = _matrix(node.operands[1], outputs_first=bool(node.attrs.get("transB")))
@@ -40,17 +41,26 @@ def product_as_conv(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
         raise Decline("both of its operands are computed at run time, and a Conv's weights are constant")
     alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
     filters = replace(filters, values=_times(b, x, filters.values, alpha))
+
+    def product(filters: Filters, epilogue: Epilogue | None) -> Tensor:
+        return b.reshape(dense(b, x, axis, filters, epilogue, own_zeros=True), out_shape(node))
+
     if len(xs) < 3 or beta == 0:
-        return b.reshape(dense(b, x, axis, filters, b.site.epilogue, own_zeros=True), out_shape(node))
-    bias, columns = node.operands[2], len(filters.values)
-    if bias.constant and axis == 1 and xs[2].shape in ((), (1,), (1, 1), (columns,), (1, columns)):
-        numbers, scales = stored_form(bias, filter_axis=len(xs[2].shape) - 1)
-        filters = replace(filters, bias=np.resize(_times(b, x, numbers, beta), columns), bias_scales=scales)
-        return dense(b, x, axis, filters, b.site.epilogue, own_zeros=True)
+        return product(filters, b.site.epilogue)
+    addend, rank = node.operands[2], len(xs[2].shape)
+    if addend.constant and node.operands[1].constant and prod(xs[2].shape[:-1]) == 1:
+        numbers, scales = stored_form(addend, filter_axis=rank - 1)
+        bias = np.resize(_times(b, x, numbers, beta), len(filters.values))
+        return product(replace(filters, bias=bias, bias_scales=scales), b.site.epilogue)
     if b.site.quantized:
         raise Decline("in integers, what it adds must be one constant for each column")
-    added = xs[2] if beta == 1 else b.elementwise("Mul", xs[2], beta)
-    return b.elementwise("Add", dense(b, x, axis, filters, None, own_zeros=True), added)
+    return b.elementwise("Add", product(filters, None), xs[2] if beta == 1 else b.elementwise("Mul", xs[2], beta))
+
+
+def _transposed(b: Builder, x: Tensor) -> Tensor:
+    """Its last two axes, if it has so many."""
+    axes = list(range(len(x.shape)))
+    return b.transpose(x, axes[:-2] + axes[-2:][::-1])
 
 
 def _matrix(weights: Value, outputs_first: bool) -> Filters:

@@ -3,13 +3,11 @@
 conv(shuffled channels, w)     = conv(x, w with its channels shuffled back)
 conv(phases as channels, w)    = conv(x, w spread over the phases), at a larger stride
 shuffled channels of conv(x, w) = conv(x, w with its filters shuffled)
-
-The moves are followed by running them on the numbers of the elements, so how they are spelled does not matter.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -17,18 +15,13 @@ import numpy as np
 
 from convlower.device import Device
 from convlower.errors import Decline
-from convlower.graph.ir import Array, Graph, Node, Shape, Value, is_static
-from convlower.graph.ops import RESHAPES, is_standard
+from convlower.graph.ir import Array, Graph, Node, Shape, Value
 from convlower.layers import windows
-from convlower.layers.quantization import rounded_from, stored_form
+from convlower.layers.quantization import stored_form
 from convlower.rules import GraphPass
 
-from .shapes import sliced_runs
+from .moves import REORDERING, chains_into, followed, only_reshapes_before
 
-Readers = Mapping[Value, Sequence[Node | None]]
-
-_MOVES = (*RESHAPES, "Concat", "Gather", "Identity", "Slice", "SpaceToDepth", "Split", "Transpose")
-_LONGEST_CHAIN = 32  # Of moves that are followed back from a layer.
 _MOST_ELEMENTS = 1 << 25
 _RULE = "with the shuffle before it in its weights"
 
@@ -37,16 +30,22 @@ _RULE = "with the shuffle before it in its weights"
 def fold_shuffles(graph: Graph, device: Device) -> None:
     readers = graph.readers()
     for layer in [node for node in graph.nodes if _has_stored_weights(node)]:
-        for x, moves in reversed(list(_chains(layer, readers))):
-            needed = _is_needed(moves, device)
-            if (needed or device.settings.optimize) and _may_reorder(x, moves, layer):
-                fold = _into_conv if layer.op == "Conv" else _into_product
-                if made := fold(layer, x, _followed(x, moves)[layer.operands[0]], needed):
-                    at = graph.nodes.index(layer)
-                    graph.nodes[at : at + 1], layer.rule = made, _RULE
-                    break
+        longest_first = reversed(list(chains_into(layer, readers)))
+        folds = (_into_weights(layer, x, moves, device) for x, moves in longest_first)
+        if made := next(filter(None, folds), None):
+            at = graph.nodes.index(layer)
+            graph.nodes[at : at + 1], layer.rule = made, _RULE
     for last in [node for node in graph.nodes if node.op in ("Gather", "Transpose") and _is_needed([node], device)]:
         _into_filters(last, graph)
+
+
+def _into_weights(layer: Node, x: Value, moves: Sequence[Node], device: Device) -> list[Node] | None:
+    """Make the layer read `x`, if it can. This gives the nodes that take its place, of which it is the last."""
+    needed = _is_needed(moves, device)
+    if not (needed or device.settings.optimize) or not _may_reorder(x, moves, layer):
+        return None
+    numbers = followed(x, moves)[layer.operands[0]]
+    return _into_conv(layer, x, numbers, needed) if layer.op == "Conv" else _into_product(layer, x, numbers)
 
 
 def _is_needed(moves: Sequence[Node], device: Device) -> bool:
@@ -56,18 +55,15 @@ def _is_needed(moves: Sequence[Node], device: Device) -> bool:
 
 def _into_filters(last: Node, graph: Graph) -> None:
     """The float Conv before the moves gives its channels in their new order, and a Reshape is all that is left."""
-    readers, moves = graph.readers(), [last]
-    while _is_a_move(moves[0]) and (conv := (x := moves[0].operands[0]).producer) and len(readers[x]) == 1:
-        if conv.op not in RESHAPES:
-            break
-        moves.insert(0, conv)
-    else:
+    if (found := only_reshapes_before(last, graph.readers())) is None:
         return
-    stored = conv.op == "Conv" and _has_stored_weights(conv) and all(v.data is not None for v in conv.operands[1:])
-    if not stored or not last.outputs[0].size == x.size <= _MOST_ELEMENTS or conv not in graph.nodes:
+    x, moves = found
+    if (conv := x.producer) is None or conv.op != "Conv" or not _has_stored_weights(conv):
+        return
+    if any(each.data is None for each in conv.operands[1:]) or not last.outputs[0].size == x.size <= _MOST_ELEMENTS:
         return
     rows = (*(x.shape or ())[:2], -1)
-    order = _row_order(np.arange(x.size).reshape(rows), _followed(x, moves)[last.outputs[0]].reshape(rows))
+    order = _row_order(np.arange(x.size).reshape(rows), followed(x, moves)[last.outputs[0]].reshape(rows))
     if order is not None:
         conv.inputs[1:] = [Value.of(f"{v.name}.shuffled", np.asarray(v.data)[order]) for v in conv.operands[1:]]
         x.counterpart, last.rule = None, "folded into the filters before it"
@@ -77,77 +73,22 @@ def _into_filters(last: Node, graph: Graph) -> None:
 def _has_stored_weights(node: Node) -> bool:
     if node.op not in ("Conv", "Gemm", "MatMul") or node.domain or not node.operands[1].constant:
         return False
+    filters_first = node.op == "Conv" or node.attrs.get("transB")
     try:
-        weights, _ = stored_form(node.operands[1], filter_axis=int(node.op != "Conv" and not node.attrs.get("transB")))
+        weights, _ = stored_form(node.operands[1], filter_axis=0 if filters_first else 1)
     except Decline:
         return False
-    return (
-        int(node.attrs.get("group", 1)) == 1
-        and not node.attrs.get("transA")
-        and (node.op == "Conv" or weights.ndim == 2)
-    )
-
-
-def _chains(layer: Node, readers: Readers) -> Iterator[tuple[Value, list[Node]]]:
-    """Each tensor from which moves alone make the layer's input, and nothing else; with those moves in order."""
-    frontier, moves = {layer.operands[0]: None}, list[Node]()
-
-    def is_done_with(node: Node | None) -> bool:
-        """Whether all that reads its results has been followed."""
-        after = (reader for value in (node.outputs if node else ()) for reader in readers[value])
-        return node is not None and _is_a_move(node) and all(each is layer or each in moves for each in after)
-
-    while len(moves) < _LONGEST_CHAIN:
-        node = next(filter(is_done_with, (value.producer for value in frontier)), None)
-        if node is None:
-            return
-        moves.insert(0, node)
-        frontier = {value: None for value in frontier if value not in node.outputs}
-        frontier |= dict.fromkeys(node.operands if node.op == "Concat" else node.operands[:1])
-        if len(frontier) == 1 and node.op != "DequantizeLinear":
-            yield next(iter(frontier)), list(moves)
-
-
-def _is_a_move(node: Node) -> bool:
-    if not is_standard(node) or not all(is_static(value.shape) for value in (*node.operands, *node.outputs)):
-        return False
-    if node.op == "Gather":
-        return node.operands[1].data is not None
-    if node.op in ("QuantizeLinear", "DequantizeLinear"):
-        return node.op == "QuantizeLinear" or rounded_from(node) is not None
-    return node.op in _MOVES and (node.op == "Concat" or len(node.operands) == 1) and node.attrs.get("mode") is None
+    if node.op == "Conv":
+        return int(node.attrs.get("group", 1)) == 1
+    return weights.ndim == 2 and not node.attrs.get("transA")
 
 
 def _may_reorder(x: Value, moves: Sequence[Node], layer: Node) -> bool:
     """Whether the moves could be a permutation, and change no value by rounding it anew."""
     alike = all(each.outputs[0].quant == x.quant for each in moves if each.op == "DequantizeLinear")
-    reorders = any(each.op in _MOVES and each.op not in (*RESHAPES, "Identity") for each in moves)
+    reorders = any(each.op in REORDERING for each in moves)
     given = layer.operands[0]
     return alike and reorders and given.quant == x.quant and given.size == x.size <= _MOST_ELEMENTS
-
-
-def _followed(x: Value, moves: Sequence[Node]) -> dict[Value, Array]:
-    """For each element of the moves' results, its number in `x`."""
-    numbers = {x: np.arange(x.size, dtype=np.int32).reshape(x.shape or ())}
-    for node in moves:
-        first, axis = numbers[node.operands[0]], node.attrs.get("axis", 0)
-        results = [first]
-        if node.op == "Transpose":
-            results = [first.transpose(node.attrs.get("perm"))]
-        elif node.op == "Concat":
-            results = [np.concatenate([numbers[each] for each in node.operands], axis)]
-        elif node.op == "Split":
-            results = np.split(first, np.cumsum([(each.shape or ())[axis] for each in node.outputs[:-1]]), axis)
-        elif node.op == "Gather":
-            results = [first.take(np.asarray(node.operands[1].data), axis)]
-        elif node.op == "Slice":
-            runs = sliced_runs(node)
-            results = [first[np.ix_(*(runs.get(at, range(size)) for at, size in enumerate(first.shape)))]]
-        elif node.op == "SpaceToDepth":
-            (n, c, h, w), k = first.shape, node.attrs["blocksize"]
-            results = [first.reshape(n, c, h // k, k, w // k, k).transpose(0, 3, 5, 1, 2, 4)]
-        numbers |= {value: each.reshape(value.shape or ()) for value, each in zip(node.outputs, results, strict=True)}
-    return numbers
 
 
 def _into_conv(conv: Node, x: Value, numbers: Array, needed: bool) -> list[Node] | None:
@@ -186,7 +127,7 @@ def _phases_as_channels(shape: Shape, blocks: Sequence[int]) -> Array:
     return moved.reshape(shape[0], shape[1] * prod(blocks), -1)
 
 
-def _into_product(product: Node, x: Value, numbers: Array, needed: bool) -> list[Node] | None:
+def _into_product(product: Node, x: Value, numbers: Array) -> list[Node] | None:
     rows = numbers.reshape(-1, numbers.shape[-1], 1)
     order = _row_order(rows, np.arange(x.size).reshape(rows.shape))
     if order is None or (x.quant is not None and x.shape != numbers.shape):
@@ -196,7 +137,8 @@ def _into_product(product: Node, x: Value, numbers: Array, needed: bool) -> list
         flat = Value(f"{product.name}/rows", x.dtype, numbers.shape)
         made, x = [Node("Reshape", [x], [flat], {"shape": numbers.shape}, flat.name, origin=product.origin)], flat
     product.inputs[0] = x
-    return [*made, *_with_weights(product, lambda w: w.take(order, int(bool(product.attrs.get("transB"))))), product]
+    summed_axis = 1 if product.attrs.get("transB") else 0
+    return [*made, *_with_weights(product, lambda weights: weights.take(order, summed_axis)), product]
 
 
 def _row_order(given: Array, in_order: Array) -> Array | None:

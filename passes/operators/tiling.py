@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
@@ -15,6 +15,7 @@ from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers.quantization import rounded_from
 from convlower.rules import GraphPass, operator_pass
 
+from .moves import Readers
 from .shapes import out_shape
 
 _RULE = "on each part of the Concat before it"
@@ -76,7 +77,7 @@ def _back_to_concat(last: _Link) -> tuple[Node | None, list[_Link]]:
     return None, chain
 
 
-def _onward(link: _Link, readers: Mapping[Value, Sequence[Node | None]]) -> Iterator[_Link]:
+def _onward(link: _Link, readers: Readers) -> Iterator[_Link]:
     """The parts stay apart until the result has several readers, or one that needs it whole."""
     while len(after := readers[link.result]) == 1 and (node := after[0]) and len(node.outputs) == 1:
         links = (_Link(node, node.outputs[0], axis) for axis in free_axes(node))

@@ -7,10 +7,11 @@ import os
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 from onnx.numpy_helper import to_array
-from support.harness import assert_runs_in_integers, lowered, noise, ops
+from support.harness import assert_close, assert_runs_in_integers, lowered, noise, ops, run_lowered
 from support.net import Net
 from support.targets import bare, target
 
@@ -302,6 +303,17 @@ def test_the_form_is_a_small_one(build, sections, nodes):
     net = Net()
     result = lowered(net.model(build(net, net.input(1, 4, 8, 8))), bare(cost={}, **sections))
     assert [node.op_type for node in result.model.graph.node] == nodes.split()
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="Gemm takes other ranks from opset 29 on")
+@pytest.mark.parametrize("shape", [(4,), (2, 4, 3)])
+@pytest.mark.parametrize("addend", [(5,), ()])
+def test_a_gemm_may_have_any_rank(shape, addend):
+    net = Net(29)
+    weights, added, x = net.weights(4, 5), np.asarray(net.weights(*addend)), net.rng.random(shape, np.float32)
+    model = net.model(y := net.Gemm(net.input(*shape), weights, added, transA=1))
+    result = convlower.compile(model, bare("Transpose", opset=[17]), verify=False)
+    assert_close(run_lowered(result, {"x": x})[y], (x.swapaxes(1, 2) if x.ndim > 1 else x) @ weights + added)
 
 
 def test_an_operator_that_the_npu_runs_is_not_replaced():
