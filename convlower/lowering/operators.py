@@ -6,7 +6,7 @@ then the substitutes, which bring other operators.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from convlower.build import Joined, Tensor
@@ -36,20 +36,22 @@ class OperatorPlans:
         """The plans, and why the others were declined, with the most telling first."""
         op = qualified_name(node)
         own = [each for each in self._passes if op in each.ops and not each.substitute]
-        refused = annotation.objection is not None
+        substitutes = [each for each in self._passes if op in each.ops and each.substitute]
+        refused, npu_has_it = annotation.objection is not None, self._device.runs(op)
         # What a result leaves to its readers matters only where there is another plan to compare it with.
-        has_rivals = not refused or len(own) > 1 or self._device.is_conditional or not self._device.runs(op)
+        has_rivals = not refused or len(own) > 1 or self._device.is_conditional or not npu_has_it
         asking = _Asking(self._search, node, annotation, xs, avoiding, has_rivals)
         for rule in own:
             if not (rule.last_resort and asking.choices):
                 asking.ask(rule, self._own_plans(rule, node, annotation, xs))
-        asking.declines.reverse()
-        stranded = (refused or annotation.off_npu) and all(each.full_cost.host_ops for each in asking.choices)
-        if stranded and self._device.runs(op) and any(len(x.shape) != 4 for x in xs) and self._four_axes:
+        asking.declines.reverse()  # An operator's most general pass is listed last, and its reason tells the most.
+        none_on_npu = all(each.full_cost.host_ops for each in asking.choices)
+        stranded = (refused or annotation.off_npu) and none_on_npu
+        if stranded and npu_has_it and any(len(x.shape) != 4 for x in xs) and self._four_axes:
             for rule in (each for each in own if not each.last_resort):
                 asking.ask(rule, [basic.in_four_axes(basic.by_pass(rule, annotation.site), self._four_axes)])
-        if stranded or annotation.off_npu or not self._device.runs(op):
-            for rule in (each for each in self._passes if op in each.ops and each.substitute):
+        if stranded or annotation.off_npu or not npu_has_it:
+            for rule in substitutes:
                 asking.ask(rule, [basic.by_pass(rule, annotation.site)])
         return asking.choices, asking.declines
 
@@ -72,6 +74,8 @@ class OperatorPlans:
 
 
 class _Asking:
+    """Gathers the priced plans of one node, and the reasons of those that decline."""
+
     def __init__(
         self,
         search: Search,
@@ -85,7 +89,7 @@ class _Asking:
         self._elementwise_after, self._left = annotation.elementwise_after, _moves_left if has_rivals else nothing_left
         self.choices, self.declines = list[Choice](), list[Decline]()
 
-    def ask(self, rule: OperatorPass, plans: Iterator[Plan] | Sequence[Plan]) -> None:
+    def ask(self, rule: OperatorPass, plans: Iterable[Plan]) -> None:
         for plan in (each for each in plans if each.label not in self._avoiding):
             try:
                 self.choices.append(self._priced(rule, plan))

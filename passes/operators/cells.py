@@ -39,14 +39,16 @@ def as_cells(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
     b.sink.reserve(xs[0].shape[0] * _LEAST_NODES_IN_A_CELL)
     tensors = dict(zip(node.operands, xs, strict=True))
     inputs = {at: tensors[value] for at, value in enumerate(node.inputs) if value}
-    wanted, results = [bool(value.name) for value in node.outputs], []
+    results = []
     for index, order in enumerate(directions(node)):
+        # Each state becomes `[1, 1, N, features]`, as the operator gives it.
         states = [[b.transpose(x, (0, 2, 3, 1)) for x in state] for state in _Cells(b, node, inputs, index).run(order)]
         hidden = [state[0] for state in states][::order]
-        results.append([b.concat(hidden, 0) if wanted[0] else hidden[0], *states[-1]])
+        sequence = b.concat(hidden, 0) if node.outputs[0].name else hidden[0]  # If it has no name, any tensor will do.
+        results.append([sequence, *states[-1]])
     sequences, *last = zip(*results, strict=True)
     last_states = [b.concat([b.reshape(x, x.shape[1:]) for x in each], 0) for each in last]
-    return [b.concat(sequences, 1), *last_states][: len(wanted)]
+    return [b.concat(sequences, 1), *last_states][: len(node.outputs)]
 
 
 class _Cells:
@@ -138,7 +140,7 @@ class _Cells:
         defaults, attrs = _DEFAULT_ACTIVATIONS[self._node.op], self._node.attrs
         names = [each.decode() for each in attrs["activations"].strings] if "activations" in attrs else defaults * 2
         name = names[self._direction * len(defaults) + index]
-        if name not in _PLAIN_ACTIVATIONS or "activation_alpha" in attrs or "activation_beta" in attrs:
+        if name not in _PLAIN_ACTIVATIONS or attrs.keys() & {"activation_alpha", "activation_beta"}:
             raise Decline("its activations have parameters of their own")
         return self._b.elementwise(name, x)
 

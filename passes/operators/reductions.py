@@ -48,6 +48,8 @@ def by_halving_pools(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 def _by_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
     op = _GLOBAL_POOLS.get(node.op, node.op)
+    if node.op in ("ReduceMax", "ReduceMin") and not b.site.data.finite and b.device.op_limits(node.op) is not None:
+        raise Decline("its input can be infinite, and some pools give the least number for a window of -inf")
     return b.reshape(reduce_by_pool(b, op, x, reduced_axes(node), b.site.epilogue), out_shape(node))
 
 

@@ -135,6 +135,14 @@ def test_the_largest_number_is_no_bound():
     assert ops(lowered(model, bare("Relu")).model) == {"Relu": 1}
 
 
+@pytest.mark.parametrize("build", [lambda n, x: n.Max(x, n.Neg(x)), lambda n, x: n.ReduceMax(x, axes=[3])])
+def test_a_maximum_that_may_meet_an_infinity_stays_on_the_host(build):
+    net = Net()
+    model = net.model(build(net, net.Reciprocal(net.input(*SHAPE))))
+    device = target(ops=dict.fromkeys(["Max", "Min", "ReduceMax"], "host"))
+    assert "MaxPool" not in ops(convlower.compile(model, device).model)
+
+
 def test_a_maximum_that_may_meet_nan_is_not_left_to_a_pool():
     with pytest.raises(convlower.NotLegalError, match="Max"):
         convlower.compile(model_of("Max", before=lambda n, x: n.Sqrt(x)), bare("Sqrt", *HELPERS))

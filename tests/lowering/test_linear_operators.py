@@ -5,6 +5,7 @@ The reference is onnxruntime's own operator, which shares nothing with the Convs
 
 import os
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -21,6 +22,7 @@ from convlower.errors import Decline
 from convlower.passes import PASSES
 from convlower.passes.operators.bands import Band
 from convlower.passes.operators.impulses import AxisResize
+from convlower.passes.operators.linear import as_dense_conv
 from convlower.passes.operators.reductions import by_pool, reduce
 
 HELPERS = ("Add", "Mul", "Relu", "Clip", "Sigmoid")
@@ -272,11 +274,12 @@ def test_an_extreme_of_any_size_takes_few_pools(op):
     assert ops(lowered(model, bare("Mul", cost={}), twice=False).model)["MaxPool"] == 5
 
 
-def test_a_count_that_is_floored_is_not_taken_from_a_mean():
+@pytest.mark.parametrize(("count", "stays"), [(41, True), (32, False)])
+def test_a_sum_that_is_floored_comes_from_a_mean_only_if_that_is_exact(count, stays):
     net = Net()
-    model = net.model(net.Floor(net.ReduceSum(net.input(1, 1, 1, 41), [3])))
-    result = convlower.compile(model, bare("Floor", "Mul", conv={}, pool={}, cost={}))
-    assert "AveragePool" not in ops(result.model) and "Mul" not in ops(result.model)
+    model = net.model(net.Floor(net.ReduceSum(net.input(1, 1, 1, count), [3])))
+    device = target(conv=False, depthwise=False, ops={"ReduceSum": "host"})
+    assert ("ReduceSum" in ops(convlower.compile(model, device).model)) == stays
 
 
 NO_CONCAT = {"ops": {"Concat": False}}
@@ -353,6 +356,57 @@ def test_a_matrix_that_would_be_huge_is_refused():
     net = Net()
     with pytest.raises(convlower.NotLegalError, match="4,194,304 weights"):
         convlower.compile(net.model(net.CumSum(net.input(1, 3000), np.int64(1))), BARE)
+
+
+def lstm(net, weights=None, **attrs):
+    return net.LSTM(net.input(1, 1, 2), weights or net.weights(1, 8, 2), net.weights(1, 8, 2), hidden_size=2, **attrs)
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda n: lstm(n, clip=1.0), "clipped"),
+        (lambda n: lstm(n, input_forget=1), "coupled"),
+        (lambda n: lstm(n, activations=["HardSigmoid", "Tanh", "Tanh"], activation_alpha=[0.3]), "parameters"),
+        (lambda n: lstm(n, activations=["Sigmoid", "Elu", "Tanh"]), "parameters"),
+        (lambda n: lstm(n, n.input(1, 8, 2)), "computed at run time"),
+        (lambda n: n.MatMul(n.input(1, 2, 3, 4), n.weights(2, 4, 3)), "a matrix for each sample"),
+        (lambda n: n.MatMul(n.input(3, 4), n.input(4, 3)), "computed at run time"),
+        (lambda n: n.BatchNormalization(n.input(1, 1, 2), [1.0], [0.0], [0.0], [-1.0]), "no finite factor"),
+        (lambda n: n.BatchNormalization(n.input(1, 1, 2), n.input(1), [0.0], [0.0], [1.0]), "computed at run time"),
+    ],
+)
+def test_what_no_conv_can_hold_is_refused_with_the_reason(build, reason):
+    net = Net()
+    with pytest.raises(convlower.NotLegalError, match=reason):
+        convlower.compile(net.model(build(net)), BARE)
+
+
+@pytest.mark.parametrize("equation", ["bij,bjk->bik", "bij,ajk->ik"])
+def test_an_einsum_that_is_no_conv_is_still_computed(equation):
+    net = Net()
+    lowered(net.model(net.Einsum(net.input(2, 3, 4), net.weights(2, 4, 2), equation=equation)), BARE, twice=False)
+
+
+@pytest.mark.parametrize(("channels", "lowers"), [(128, True), (129, False)])
+def test_only_so_many_channels_are_moved_by_a_conv(channels, lowers):
+    net = Net()
+    model = net.model(net.Transpose(net.input(1, 2, channels, 2), perm=[0, 2, 1, 3]))
+    with nullcontext() if lowers else pytest.raises(convlower.NotLegalError):
+        assert "Conv" in ops(convlower.compile(model, bare(ops={"Slice": False})).model)
+
+
+@pytest.mark.parametrize(("factor", "convs"), [(4, 1), (8, 2)])
+def test_axes_take_turns_where_one_window_would_have_too_many_taps(factor, convs, monkeypatch):
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each is not as_dense_conv])
+    net = Net()
+    model = net.model(net.Resize(net.input(1, 1, 6, 6), "", np.float32([1, 1, factor, factor]), mode="linear"))
+    assert ops(lowered(model, bare("Transpose", conv={}, cost={}), twice=False).model)["Conv"] == convs
+
+
+@pytest.mark.parametrize(("skipped", "kernel"), [(16, 17), (17, 1)])
+def test_a_window_covers_only_a_few_skipped_inputs_with_zeros(skipped, kernel):
+    assert Band.picking(np.arange(skipped, 40), 40).window.uncropped().axis.kernel == kernel
 
 
 def quantized_gemm(net, x):

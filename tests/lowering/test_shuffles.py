@@ -92,6 +92,14 @@ def test_moves_on_the_host_stay_if_the_model_is_only_to_be_legal():
     assert ops(lowered(model, ONLY_LAYERS, optimize=False).model) == {"SpaceToDepth": 1, "Conv": 1}
 
 
+@pytest.mark.parametrize(("limit", "value"), [("moves._LONGEST_CHAIN", 2), ("shuffles._MOST_ELEMENTS", 95)])
+def test_moves_are_followed_only_so_far(limit, value, monkeypatch):
+    monkeypatch.setattr(f"convlower.passes.operators.{limit}", value)
+    net = Net()
+    model = net.model(net.conv(shuffled(net, net.input(*SHAPE)), 5, 6, 1, 1))
+    assert "Transpose" in ops(lowered(model, target()).model)
+
+
 def test_phases_that_the_npu_can_move_stay_phases():
     net = Net()
     model = net.model(net.conv(net.SpaceToDepth(net.input(*SHAPE), blocksize=2), 2, 24, 1, 1))

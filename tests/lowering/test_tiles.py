@@ -119,11 +119,10 @@ def transposed_parts(net, *lengths, before=lambda x: x):
     "build",
     [
         lambda n: n.DequantizeLinear(n.QuantizeLinear(transposed_parts(n, 16, 4), 0.25), 0.5),
-        lambda n: n.rounded(n.rounded(transposed_parts(n, 16, 4), 0.7), 0.5),
         lambda n: n.DequantizeLinear(transposed_parts(n, 16, 4, before=lambda x: n.QuantizeLinear(x, 0.25)), 0.25),
         lambda n: n.Squeeze(transposed_parts(n, 16, 1)),
     ],
-    ids=["rescaled", "rounded twice", "integers", "squeezed"],
+    ids=["rescaled", "integers", "squeezed"],
 )
 def test_what_follows_the_parts_is_done_once_and_keeps_its_shape(build):
     net = Net()

@@ -51,9 +51,9 @@ def _mirrored(op: Steps, *xs: Tensor) -> Tensor | None:
 
 
 def _by_pool(op: Steps, *xs: Tensor) -> Tensor | None:
-    """Only elements move, so it is exact. A pool need not hand a NaN on, as Max does."""
+    """Only elements move, so it is exact. But a pool need not hand a NaN on, and some make a number of -inf."""
     b = op.b
-    if any(x.dynamic for x in xs) or b.site.data.nan:
+    if any(x.dynamic for x in xs) or b.site.data.nan or not (b.site.data.finite or op.is_illegal()):
         return None
     if len({x.quant for x in xs}) > 1:
         raise RoundedSteps
