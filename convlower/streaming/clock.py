@@ -91,9 +91,8 @@ class Clock:
     def _level(self, level: int, count: int) -> Value:
         emit, grid, shape = self._emit, self._grid, (1, 1, 1, count)
         if (level, count) not in self._levels:
-            stored = emit.constant(
-                np.full(shape, level + grid.zero, grid.dtype) if grid else np.full(shape, level, self._dtype)
-            )
+            numbers = np.full(shape, level + grid.zero, grid.dtype) if grid else np.full(shape, level, self._dtype)
+            stored = emit.constant(numbers)
             self._levels[level, count] = emit.dequantized(stored, grid, self._dtype) if grid else stored
         return self._levels[level, count]
 

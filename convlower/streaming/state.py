@@ -15,10 +15,12 @@ from math import prod
 
 from convlower.device import Device
 from convlower.graph.ir import Node, Shape, Value
+from convlower.onnx_io.limits import refuse_over
 from convlower.streaming.emitter import Emitter, shape_of, with_size
 
 Runs = Sequence[range]  # Of slots.
 _CHANNELS, _ROWS, _COLUMNS = 1, 2, 3
+_MOST_POSITIONS, _MOST_FRAMES = 1 << 20, 1 << 12  # Of one line. Each frame of a stack costs nodes.
 _AS_IT_IS = (0, _CHANNELS, _ROWS, _COLUMNS)
 
 
@@ -119,6 +121,8 @@ class State:
 
     def _stand_in(self, line: _Line, runs: Runs, like: Value) -> Value:
         """Lines are laid out once all readers are known. Until then a Pad stands in, which has the same range."""
+        most = _MOST_FRAMES if line.is_stacked else _MOST_POSITIONS
+        refuse_over(most, -min(run.start for run in runs), f"node {self._emit.origin!r}", "past positions to keep")
         line.cuts.update(min(slot, 0) for run in runs for slot in (run.start, run.stop))
         result = self._emit.node("Pad", [like], line.shape(sum(map(len, runs))), line.value.dtype)
         assert result.producer is not None

@@ -47,9 +47,8 @@ class Stepper(Streams):
         for node in source.nodes:
             self.emit.origin = node.name
             if any(value in times for value in node.operands):
-                self.streams.update(
-                    zip([value for value in node.outputs if value.name], rule(self, node), strict=False)
-                )
+                named = (value for value in node.outputs if value.name)
+                self.streams.update(zip(named, rule(self, node), strict=False))
             else:
                 self._nodes.append(node)
         outputs = [self._as_output(value) for value in source.outputs]

@@ -27,6 +27,10 @@ def padded(net, x, begin, end=0, *value, **attrs):
     return net.Pad(x, [0, 0, begin, 0, 0, end], *value, **attrs)
 
 
+def spectra(net, x):
+    return net.STFT(net.Reshape(x, [3, -1, 1]), 1, np.ones(4), onesided=1)
+
+
 def first_frame_again(net, x):
     first = net.Slice(x, [0], [1], [2])
     return net.Concat(first, net.Tile(first, [1, 1, 2]), x, axis=2)
@@ -54,7 +58,7 @@ LAYERS = {
     "weights on the left": (lambda n, x: n.MatMul(n.weights(4, 3), centred(n, x)), 1),
     "Einsum": (lambda n, x: n.Einsum(centred(n, x), n.weights(4, 3), x, equation="bct,dc,bet->btde"), 1),
     "Gemm": (lambda n, x: n.Gemm(n.Squeeze(centred(n, x), [0]), n.weights(3, 4), n.weights(4), transA=1), 1),
-    "STFT": (lambda n, x: n.STFT(n.Reshape(padded(n, x, 2, 2, mode="reflect"), [3, -1, 1]), 1, np.ones(4)), 2),
+    "STFT": (lambda n, x: spectra(n, padded(n, x, 2, 2, mode="reflect")), 2),
     "gate": (lambda n, x: n.Mul(*n.Split(n.conv(x, 4, 3, 2), axis=1, outputs=2)), 1),
     "mean of channels": (lambda n, x: n.ReduceMean(causal(n, x), axes=[1], keepdims=0), 0),
     "Gather of channels": (lambda n, x: n.Gather(causal(n, x), [2, 0], axis=1), 0),

@@ -45,6 +45,8 @@ REFUSED = {
     "prefix": (lambda n, x: n.Concat(n.weights(1, 3, 2), x, axis=2, name="it"), "end to end"),
     "second again": (lambda n, x: n.Concat(n.Slice(x, [1], [2], [2], name="it"), x, axis=2), "picks one position"),
     "a table": (lambda n, x: n.Concat(x, n.weights(1, 2, 8), axis=1, name="it"), "differs from position to position"),
+    "long edge": (lambda n, x: n.Pad(x, [0, 0, 1025, 0, 0, 0], mode="edge", name="it"), "limit is 1,024"),
+    "long maximum": (lambda n, x: n.MaxPool(x, kernel_shape=[2000], pads=[1999, 0], name="it"), "limit is 1,024"),
     "Tile": (lambda n, x: n.Tile(x, [1, 1, 2], name="it"), "repeats"),
     "Flatten": (lambda n, x: n.Flatten(x, name="it"), "interleaves"),
     "wrap": (lambda n, x: n.Pad(x, [0, 0, 1, 0, 0, 0], mode="wrap", name="it"), "with its end"),
@@ -140,3 +142,11 @@ def test_a_compiled_model_is_not_a_source():
     for model in (convlower.compile(looking_ahead(), "npu", verify=False).model, step_of(looking_ahead(), "x:2")):
         with pytest.raises(InputError, match="the original"):
             step_of(model, "x:2")
+
+
+@pytest.mark.parametrize("frame, pad", [((), 2**20 + 1), ((2, 2), 4097)])
+def test_state_has_a_limit(frame, pad):
+    net = Net()
+    model = net.model(net.Pad(net.input(1, 3, 8, *frame), [0, 0, pad] + [0] * (3 + 2 * len(frame)), name="it"))
+    with pytest.raises(InputError, match=f"'it' has {pad:,} past positions to keep"):
+        step_of(model, "x:2")

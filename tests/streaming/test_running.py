@@ -139,6 +139,12 @@ def test_a_source_that_holds_its_length_is_verified_for_its_clip_too():
     assert found.restated and found.samples == 2 and found.positions > 5
 
 
+def test_the_sequence_is_long_enough_to_be_reflected():
+    net = Net()
+    model = net.model(net.Pad(net.input(1, 3, 12), [0, 0, 9, 0, 0, 0], mode="reflect"))
+    assert verify(model, step_of(model, "x:2")).positions > 9
+
+
 def test_own_sequences_may_have_any_length():
     feed = sequence(looking_ahead(), 31, {"x": 2})
     found = verify(looking_ahead(), VERSION_1, inputs=feed)

@@ -19,6 +19,7 @@ from convlower.streaming.time_rules.table import apart_from, rank_of, rule, time
 RECURRENT = ("GRU", "LSTM", "RNN")
 LENGTHS_INPUT, FIRST_STATE_INPUT = 4, 5  # Of a recurrent layer.
 TO_THE_END = np.iinfo(np.int64).max
+_MOST_COPIES = 1024  # Padding that copies positions costs nodes for each.
 _NO_LIMIT = 1 << 24  # A Slice that ends beyond this means "to the end", however an exporter spells that.
 
 
@@ -85,7 +86,16 @@ def padding(f: Follower, node: Node) -> Time:
         x = f.emit.rounded(padded, None if node.attrs.get("value") else x.quant)
     node.inputs[0] = x
     node.attrs["pads"] = tuple(max(pad, 0) if at % rank == time.axis else 0 for at, pad in enumerate(pads))
-    return _windowed(f.times[x], Axis(UNKNOWN, pad_begin=max(begin, 0), pad_end=max(end, 0)))
+    time = _windowed(f.times[x], axis := Axis(UNKNOWN, pad_begin=max(begin, 0), pad_end=max(end, 0)))
+    if node.attrs.get("mode", "constant") == "constant":
+        return time
+    _require_few_copies(axis)
+    return replace(time, field=time.field + max(axis.pads) / f.times[x].length.rate)
+
+
+def _require_few_copies(axis: Axis) -> None:
+    if max(axis.pads) > _MOST_COPIES:
+        raise CannotStream(f"it pads with {max(axis.pads):,} of its own positions, and the limit is {_MOST_COPIES:,}")
 
 
 @rule(*windows.LOWERABLE, "LpPool")
@@ -99,6 +109,8 @@ def _window(f: Follower, node: Node) -> Time:
     is_global = axis.size > 1 and layer.kernel == layer.in_shape[2:] and not layer.padded
     if node.op == "AveragePool" and is_global and f.window:
         return sliding_mean(f, node, range(2, rank_of(node)))
+    if node.op == "MaxPool":
+        _require_few_copies(axis)
     # `describe` drops a ceil_mode that changes nothing in this clip, but it does at other lengths.
     ceil = isinstance(layer, Pool) and node.attrs.get("ceil_mode") and not windows.auto_pad(node).startswith("SAME")
     node.attrs = windows.explicit_attributes(node, layer) | ({"ceil_mode": 1} if ceil else {})
