@@ -115,6 +115,7 @@ _FOR_OPERATORS = (
     shapes.split,
     shapes.slice_,
     shapes.pad,
+    shapes.requantize_and_pad,
     shapes.tile,
     indexing.gather_by_slices,
     indexing.gather,

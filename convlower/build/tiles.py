@@ -39,7 +39,8 @@ def in_tiles(
     node = Node(op, operands, [Value("y", dtype or xs[0].dtype, shape)], attrs)
     if not _may_be_tiled(op, b.device) or not (cuts := list(mending_cuts(node, b.device))):
         y = b.emit(op, [b.value(x) for x in xs], shape, dtype, **attrs)
-        keeps_quant = has(node, Trait.SELECTS) and (op != "Concat" or len({x.quant for x in xs}) == 1)
+        mixes_in = attrs.get("value") or (op == "Concat" and len({x.quant for x in xs}) > 1)
+        keeps_quant = has(node, Trait.SELECTS) and not mixes_in
         return View.of(quantize_value(b, y, xs[0].quant if keeps_quant else None))
 
     def parts_along(cut: Cut) -> list[range] | None:

@@ -12,6 +12,7 @@ from convlower.device import Device
 from convlower.errors import BudgetError, Decline, NeedsOperator, NeedsSizes, TooManyNodes
 from convlower.graph.ir import Graph, is_static
 from convlower.lowering import Chooser, GraphPlan, Lowered, Objective, annotate, clean_up, emit
+from convlower.lowering.schedule import delay_slices
 from convlower.onnx_io.signatures import obstacle
 from convlower.profile import OpLimits
 from convlower.rules import Pass
@@ -71,6 +72,7 @@ def _within_budget(graph: Graph, device: Device, passes: Sequence[Pass], options
         plan = chooser.choose(recipe.avoided_by_node, lambda done: options.progress(doing, done, len(graph.nodes)))
         lowered = emit(plan, device)
         clean_up(lowered, device)
+        delay_slices(lowered.graph)
         return Attempt(plan, lowered, device.settings.opset, _refusals(plan, device))
 
     cheapest = Objective(device.target, options.max_nodes, fewest_nodes=recipe.fewest_nodes)

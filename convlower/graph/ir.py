@@ -44,6 +44,11 @@ class QuantParams:
     domain: str = ""
     pending: int = 0  # Numbers those of partial sums, whose scale calibration has yet to find.
 
+    def holds(self, number: float) -> bool:
+        """Whether some integer stands for the number, as nearly as a float can tell."""
+        level, bounds = number / self.scale + self.zero, np.iinfo(self.dtype)
+        return bool(bounds.min <= np.rint(level) <= bounds.max and abs(level - np.rint(level)) < 1e-2)
+
     def mirrored(self) -> QuantParams:
         """Those that hold the negation of every value that these do."""
         bounds = np.iinfo(self.dtype)

@@ -16,6 +16,7 @@ from convlower.layers.quantization import quant_params, rounded_from
 from convlower.lowering.ranges import Ranges
 
 Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
+_EXACT = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub")  # On whole numbers.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def annotate(graph: Graph, device: Device) -> Annotations:
     ranges, annotations = Ranges(graph, device), {}
     for each, in_host_body in _graphs(graph, device, on_host=False):
         readers = each.readers()
-        elementwise_after = _elementwise_after(each, readers)
+        elementwise_after, before_jumps = _elementwise_after(each, readers), _before_jumps(each, readers)
         for node in each.nodes:
             epilogue, activations = _epilogue(node, readers)
             annotations[node] = Annotation(
@@ -47,7 +48,7 @@ def annotate(graph: Graph, device: Device) -> Annotations:
                 in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],
-                site=_site(node, ranges, readers, epilogue),
+                site=_site(node, ranges, epilogue, node in before_jumps),
                 activations=activations,
                 layer=_layer_or_why_not(node, ranges, device) if windows.is_window(node) else None,
             )
@@ -84,7 +85,7 @@ def _elementwise_after(graph: Graph, readers: Readers) -> dict[Node, int]:
     return lengths
 
 
-def _site(node: Node, ranges: Ranges, readers: Readers, epilogue: Epilogue | None) -> Site:
+def _site(node: Node, ranges: Ranges, epilogue: Epilogue | None, jumps_next: bool) -> Site:
     computed = [value for value in node.operands if not value.constant]
     data = ranges[computed[0]] if computed else Range()
     for each in (ranges[value] for value in node.operands):
@@ -93,8 +94,18 @@ def _site(node: Node, ranges: Ranges, readers: Readers, epilogue: Epilogue | Non
         data=data,
         quantized=epilogue is not None or any(value.quant for value in computed),
         epilogue=epilogue,
-        jumps_next=any(each and _jumps(each) for each in readers[node.outputs[0]]),
+        jumps_next=jumps_next,
     )
+
+
+def _before_jumps(graph: Graph, readers: Readers) -> set[Node]:
+    """The nodes whose results reach an operator that jumps: at once, or through moves and exact arithmetic."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        after = filter(None, (each for value in node.outputs for each in readers[value]))
+        if any(_jumps(each) or (each in found and (has(each, Trait.SELECTS) or each.op in _EXACT)) for each in after):
+            found.add(node)
+    return found
 
 
 def _jumps(node: Node) -> bool:

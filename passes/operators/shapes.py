@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from convlower.build import Builder, Tensor
+from convlower.build.declines import DoesNotApply
 from convlower.errors import Decline
 from convlower.geometry import consecutive
 from convlower.graph.ir import Array, Node, Shape
@@ -78,10 +79,30 @@ def sliced_runs(node: Node) -> dict[int, range]:
 
 @operator_pass("Pad")
 def pad(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    if _fill_is_off_the_grid(node, xs[0]):
+        raise Decline("its input's integers cannot hold its fill")
+    return _padded(b, node, xs[0])
+
+
+@operator_pass("Pad", finishes=True)
+def requantize_and_pad(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    """The rounding that follows goes first, and then holds the fill as the source's result does."""
+    epilogue = b.site.epilogue
+    if not _fill_is_off_the_grid(node, xs[0]) or epilogue is None or epilogue.activations:
+        raise DoesNotApply
+    return _padded(b, node, b.fake_quantize(xs[0], epilogue.quant))
+
+
+def _fill_is_off_the_grid(node: Node, x: Tensor) -> bool:
+    fill = node.attrs.get("value", 0) if node.attrs.get("mode", "constant") == "constant" else 0
+    return x.quant is not None and not x.quant.holds(fill)
+
+
+def _padded(b: Builder, node: Node, x: Tensor) -> Tensor:
     all_known(node)
-    pads, rank = node.attrs["pads"], len(xs[0].shape)
+    pads, rank = node.attrs["pads"], len(x.shape)
     sides = {axis: (pads[axis], pads[axis + rank]) for axis in range(rank)}
-    return b.pad(xs[0], sides, node.attrs.get("mode", "constant"), node.attrs.get("value", 0))
+    return b.pad(x, sides, node.attrs.get("mode", "constant"), node.attrs.get("value", 0))
 
 
 @operator_pass("Tile", "Expand")

@@ -17,9 +17,11 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Tensor, View
+from convlower.build.floats import keeps_digits
 from convlower.build.quantization import apply_epilogue
 from convlower.build.windows import pattern_filters
 from convlower.device import Device
+from convlower.errors import Decline
 from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, plan, window_pass
 
@@ -56,6 +58,8 @@ def _whole_map(b: Builder, pool: Pool, x: Tensor) -> Tensor:
 
 
 def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    if x.quant is None and not keeps_digits(b, x, 1 / prod(pool.kernel)):
+        raise Decline("its weights would be too small for float16")
     filters = pattern_filters("mean", np.ones((pool.groups, 1, *pool.kernel)), 1 / prod(pool.kernel), x)
     conv = Conv(
         batch=pool.batch,

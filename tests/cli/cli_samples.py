@@ -8,7 +8,7 @@ HOSTILE = (
     "\x1b]0;owned\x07\x1b[31m[bold red]\r\n\x9b\u202e"
     "'\"</code></script><img src=x onerror=document.title='owned'>{{7*7}}é層"
 )
-NO_TANH = "extends: npu\nname: no/tanh\nops: {Tanh: false}\n"
+NO_TANH = "extends: npu\nname: no/tanh\nops: {Tanh: false, Sigmoid: false}\n"
 
 
 def model_of(nodes, shape, weights, name="x", opset=17):

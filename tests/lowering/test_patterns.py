@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support.harness import assert_runs_in_integers, lowered, ops
+from support.harness import assert_runs_in_integers, lowered, ops, run_lowered
 from support.net import Net
 from support.targets import FLAT, TINY, target
 
@@ -171,3 +171,37 @@ def test_a_bias_goes_last_before_a_tensor_that_is_cut_anew(shape, position):
     net = Net()
     model = net.model(net.Reshape(net.Add(net.constant(net.weights(6), "bias"), net.input(1, 2, 6)), shape))
     assert lowered(model, target()).model.graph.node[0].input[position] == "bias"
+
+
+def test_the_sources_slices_wait_for_the_rewrite_that_reads_them():
+    net = Net()
+    x = net.input(1, 2, 4, 6)
+    frames = [net.Unsqueeze(net.Slice(x, [at], [at + 4], [3]), [2]) for at in range(3)]
+    model = net.model(net.conv(net.Concat(*frames, axis=2), 2, 2, 1, 3, 3))
+    result = lowered(model, target(), conv3d="slices")
+    assert [node.op_type for node in result.model.graph.node][:6] == ["Slice", "Conv"] * 3
+
+
+def test_a_quotient_keeps_its_last_bit_through_moves_and_sums():
+    net = Net()
+    model = net.model(net.Floor(net.Add(net.Transpose(net.Div(net.input(1, 2, 3), 49.0)), 1.0)))
+    assert "Div" in ops(convlower.compile(model, target(ops={"Div": "host"})).model)
+
+
+@pytest.mark.parametrize(("fill", "rounded"), [(9.3, 9.25), (0.08, 3 / 32)])
+@pytest.mark.parametrize("limits", [False, {"legal_if": {"output.size": {"max": 30}}}], ids=["by Concat", "in tiles"])
+def test_a_pad_keeps_a_fill_that_is_off_its_inputs_grid(fill, rounded, limits):
+    net = Net()
+    padded = net.Pad(net.rounded(net.input(1, 4, 3, 3), 1 / 16), [0, 0, 1, 0, 0, 0, 1, 0], fill)
+    model = net.model(net.rounded(padded, 1 / 8 if fill > 1 else 1 / 32))
+    result = lowered(model, target(ops={"Pad": limits, "Concat": {} if limits is False else {"axis": [1]}}))
+    assert (
+        max(each.max() for each in run_lowered(result, {"x": np.zeros((1, 4, 3, 3), np.float32)}).values()) == rounded
+    )
+
+
+def test_a_huge_mean_in_float16_gets_no_subnormal_weights():
+    net = Net(dtype=np.float16)
+    model = net.model(net.AveragePool(net.input(1, 1, 130, 131), kernel_shape=[130, 130]))
+    result = convlower.compile(model, target(pool={"kernel": {"max": 13}}, cost={"node_penalty": 10**6}))
+    assert "Conv" not in ops(result.model) or ops(result.model)["Conv"] > 1
