@@ -7,7 +7,7 @@ from itertools import pairwise
 from math import prod
 
 from convlower.build import Builder, Tensor, View
-from convlower.build.declines import DoesNotApply
+from convlower.build.declines import DoesNotApply, RoundedSteps
 from convlower.build.pooling import POOLED, reduce_by_pool
 from convlower.build.trials import by_trial
 from convlower.errors import Decline
@@ -56,7 +56,9 @@ def _by_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
 @operator_pass("ReduceL1", "ReduceL2", "ReduceSumSquare", substitute=True)
 def norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """No square is larger than their sum, but the sum may be far larger than its root."""
-    if b.site.quantized or xs[0].dtype.kind != "f" or not (axes := reduced_axes(node)):
+    if b.site.quantized:
+        raise RoundedSteps
+    if xs[0].dtype.kind != "f" or not (axes := reduced_axes(node)):
         raise Decline("only one of floats, over some axes, is taken apart")
     x = widened(b, xs[0]) if node.op == "ReduceL2" else xs[0]
     terms = b.elementwise("Abs", x) if node.op == "ReduceL1" else b.elementwise("Mul", x, x)

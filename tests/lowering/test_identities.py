@@ -129,6 +129,11 @@ def test_a_maximum_by_differences_is_refused_where_its_error_would_count(build):
         convlower.compile(net.model(build(net, net.input(*SHAPE))), bare("Equal", *HELPERS, pool=False))
 
 
+def test_a_refusal_names_the_operator_that_an_identity_needs():
+    with pytest.raises(convlower.NotLegalError, match="if the target had Mul"):
+        convlower.compile(model_of("HardSigmoid"), bare("Add", "Clip"))
+
+
 def test_the_largest_number_is_no_bound():
     net = Net()
     model = net.model(net.Clip(net.input(*SHAPE), 0.0, np.finfo(np.float32).max))

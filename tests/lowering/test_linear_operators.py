@@ -446,6 +446,7 @@ def test_in_integers_it_is_exact(build):
     [
         (lambda n, x: n.BatchNormalization(x, *n.rng.uniform(0.5, 2, (4, 4))), "rounded|exactly"),
         (lambda n, x: n.RNN(x, n.weights(1, 2, 4), n.weights(1, 2, 2), hidden_size=2), "each gate"),
+        (lambda n, x: n.ReduceL2(x), "would each be rounded"),
         (lambda n, x: n.MatMul(x, n.DequantizeLinear(np.int8([1] * 4), np.float32([1, 2, 3, 4]), axis=0)), "scale per"),
         (lambda n, x: n.Div(x, np.float32([1, 1, 1, 20_000]).reshape(4, 1)), "rounded|exactly"),
     ],

@@ -48,6 +48,8 @@ class Steps:
         return y
 
     def say(self, op: str, xs: Sequence[Tensor], attrs: dict[str, Any], as_itself: bool = True) -> Tensor:
+        """As the operator itself, or else by the first of its identities that keeps the most on the NPU."""
+
         def itself(b: Builder) -> Tensor:
             return one_operator(b, op, *xs, **attrs)
 
@@ -64,7 +66,7 @@ class Steps:
         try:
             return by_trial(self.b, [*spellings, no_identity], reason=_most_telling)
         except Decline as decline:
-            if self.b.device.op_limits(op) is None and not isinstance(decline, RoundedSteps):
+            if as_itself and self.b.device.op_limits(op) is None and not isinstance(decline, RoundedSteps):
                 raise NeedsOperator(op) from None
             raise
 
