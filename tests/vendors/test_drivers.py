@@ -47,11 +47,12 @@ def test_qnn_s_estimates_are_summed_over_the_parts():
     assert qnn_driver.findings("Time,Event Identifier\n")["cycles"] is None
 
 
-def test_onnx2tf_gets_inputs_and_outputs_with_plain_names():
+def test_onnx2tf_gets_plain_names():
     net = Net()
     y = net.Add(net.input(4, name="in/0"), net.input(4, name="plain"), name="/head/0")
     onnx.save(net.model(y), "m.onnx")
-    assert vela_driver.name_plainly("m.onnx") == {"in/0": "input_0_renamed", "plain": "plain", y: "output_0_renamed"}
+    names = vela_driver.name_plainly("m.onnx")
+    assert names == {"in/0": "t0_in_0", "plain": "plain", y: "t2__head_0_out", "/head/0": "t3__head_0"}
     onnx.checker.check_model("m.onnx")
 
 

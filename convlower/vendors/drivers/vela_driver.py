@@ -7,6 +7,7 @@ Vela has no simulator, so it is that file which is run. This checks the converte
 from __future__ import annotations
 
 import csv
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convlower.vendors.drivers.worker import Job
 
-Names = dict[str, str]  # Of the inputs and outputs in the TFLite file, by those in the model.
+Names = dict[str, str]  # Those that onnx2tf is given, by those in the model.
 NOT_CONVERTED = "onnx2tf cannot convert it"
 _NPU_OP = b"ethos-u"
 _TFLITE = "model.tflite"
@@ -77,21 +78,22 @@ def simulate(job: Job, names: Names) -> list[Any]:
 
 
 def name_plainly(file: str) -> Names:
-    """Given an input or output with a name such as `/head/0`, onnx2tf drops it, or the model's signature."""
+    """Given a name such as `/head/0`, onnx2tf drops an output, or the signature by which the model is run."""
     import onnx
 
-    model, names = onnx.load(file), {}
-    graph, stored = model.graph, {each.name for each in model.graph.initializer}
-    for kind, values in (("input", graph.input), ("output", graph.output)):
-        for index, value in enumerate(values):
-            own = value.name
-            if not own.isidentifier() and own not in stored:
-                value.name = f"{kind}_{index}_renamed"
-                if kind == "input":
-                    graph.node.insert(0, onnx.helper.make_node("Identity", [value.name], [own], value.name))
-                else:
-                    graph.node.append(onnx.helper.make_node("Identity", [own], [value.name], value.name))
-            names[own] = value.name
+    model, names = onnx.load(file), Names()
+
+    def plain(name: str) -> str:
+        respelled = f"t{len(names)}_{re.sub('[^A-Za-z0-9]', '_', name)}"
+        return names.setdefault(name, name if re.fullmatch("([A-Za-z][A-Za-z0-9_]*)?", name) else respelled)
+
+    graphs = [model.graph]
+    for graph in graphs:
+        for each in (*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node):
+            each.name = plain(each.name)
+        for node in graph.node:
+            node.input[:], node.output[:] = list(map(plain, node.input)), list(map(plain, node.output))
+            graphs += [each.g for each in node.attribute if each.type == each.GRAPH]
     onnx.save(model, file)
     return names
 
@@ -108,11 +110,13 @@ def _convert(job: Job, names: Names) -> None:
     samples = [
         {names[own]: _shaped(x, shapes[names[own]], 1, -1) for own, x in sample.items()} for sample in job.samples()
     ]
+    # onnx2tf makes variables that the model does not track. It could not be saved then, and would get no signature.
+    traced = tf.function(model).get_concrete_function([tf.TensorSpec(each.shape, each.dtype) for each in model.inputs])
+    model.captured = list(traced.variables)
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8, tf.lite.OpsSet.SELECT_TF_OPS]
-    # Some models come out without names for their inputs. Where there is one input, none is needed.
-    converter.representative_dataset = lambda: [each if len(each) > 1 else list(each.values()) for each in samples]
+    converter.representative_dataset = lambda: samples
     converter.inference_input_type = converter.inference_output_type = tf.int8
     converter.unfold_batchmatmul = False
     Path(_TFLITE).write_bytes(converter.convert())
