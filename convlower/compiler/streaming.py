@@ -9,6 +9,7 @@ from onnx import helper
 
 from convlower.compiler.options import Options
 from convlower.compiler.pipeline import Compilation, control_flow_report
+from convlower.compiler.recipes import BOLD, DEFAULT
 from convlower.compiler.result import Result
 from convlower.compiler.sparsify import measured, sparsified
 from convlower.device import Device, Settings
@@ -51,7 +52,8 @@ class Streaming:
         self._step, self._record = made.model, made.record
         self._sequences, self._head = Sequences(self._trace, made.record, options.inputs), self._trace.head()
         feeds = self._sequences.feeds_of_steps(self._step) if options.inputs is not None else None
-        self._options = replace(options, input_shapes=None, inputs=feeds, prune_below=None, sparsity=None)
+        # Caution keeps a user's layers as they are where a gain is in doubt. The step's are nobody's.
+        self._options = replace(options, input_shapes=None, inputs=feeds, prune_below=None, sparsity=None, recipe=BOLD)
         self._report = StreamReport(
             inputs=[StreamTensor(name, x.axis, x.chunk, 0) for name, x in made.record.inputs.items()],
             outputs=[StreamTensor(name, y.axis, y.chunk, y.delay) for name, y in made.record.outputs.items()],
@@ -109,6 +111,7 @@ class Streaming:
             self._options,
             input_shapes=self._trace.question.at(self._sequences.usual_lengths).shapes,
             inputs=None,
+            recipe=DEFAULT,
             max_nodes=DEFAULT_MAX_NODES,
             progress=lambda doing, done, total: self._options.progress("pricing the whole clip", done, total),
         )

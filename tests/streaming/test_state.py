@@ -84,3 +84,12 @@ def test_a_state_stays_within_the_devices_limits(limits):
     step = step_of(tcn(), "x:2", on=target(**limits))
     assert shapes(step) == [(1, 4, 1, 2 + 4), (1, 4, 1, 8)]
     assert_streams(tcn(), step, [20])
+
+
+def test_a_step_takes_every_rewrite_that_may_pay():
+    """Hexagon runs a 3-D Conv, and a user's would be kept for so doubtful a gain."""
+    net = Net()
+    model = net.model(net.conv(net.input(1, 32, 4, 16, 16), 32, 32, 3, 3, 3, pads=[2, 1, 1, 0, 1, 1]))
+    step = step_of(model, "x:2", on=convlower.load_target("hexagon"))
+    bold = convlower.compile(model, "hexagon", stream="x:2", verify=False)
+    assert bold.report.after.cycles < convlower.compile(step, "hexagon", verify=False).report.after.cycles
