@@ -3,8 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test test-lowest
 
+# Where one chip would run the sample's operators as exported, and then a compile for the example device.
 demo: .venv/installed
 	mkdir -p out
+	$(BIN)/convlower check models/unet3d_small.onnx --target hexagon
 	$(BIN)/convlower compile models/unet3d_small.onnx --target npu -o out/unet3d_small.npu.onnx --html out/report.html
 
 test: .venv/installed-dev

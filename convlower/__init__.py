@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from convlower.streaming.runner import Runner
     from convlower.verification import Verification
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BudgetError", "Chain", "ConvlowerError", "HostOperator", "InputError", "Layout", "ModelError", "NotLegalError",
     "Placement", "ProfileError", "Report", "Result", "Runner", "Simulation", "Target", "Verification",

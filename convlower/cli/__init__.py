@@ -18,16 +18,17 @@ from convlower.cli.vendors import vendors
 )
 @click.version_option(__version__, message="convlower %(version)s")
 def main() -> None:
-    """Make a trained ONNX network legal and cheap on an NPU.
+    """Rewrite a trained ONNX network so that an NPU can run it, in fewer cycles.
 
     \b
-      convlower targets npu > npu.yaml
-      convlower compile model.onnx --target npu.yaml
+      convlower targets
+      convlower check model.onnx --target rk3588
+      convlower compile model.onnx --target rk3588
 
     \b
     Exit status:
       0  done
-      1  not legal for the target, or over a budget
+      1  the model breaks a limit of the target, or a budget
       2  bad usage or input
       3  verification failed or could not run
     """

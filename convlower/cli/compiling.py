@@ -11,6 +11,7 @@ import convlower
 from convlower.cli import parameters, terminal
 from convlower.cli.outputs import refuse_harmful, refuse_harmful_to_chain
 from convlower.cli.parameters import FILE
+from convlower.cli.sections import SectionedCommand
 from convlower.errors import ConvlowerError, InputError
 from convlower.support.files import replacing, staged
 from convlower.support.memory import release_freed_memory
@@ -19,36 +20,49 @@ if TYPE_CHECKING:
     from convlower.report import Report
 
 _BUDGET = click.IntRange(min=1)
+_SECTIONS = {
+    "Target and inputs": "--target --input-shape --input-value --inputs",
+    "Files to write": "--output --report --html --pack --external-data",
+    "Split between NPU and host": "--split --cut-at",
+    "Ask the vendor's compiler": "--vendor --build --vendor-python --vendor-time",
+    "Stream video or audio": "--stream --stream-head --stream-window",
+    "Steer the rewrites": "--io-layout --conv3d --pass --no-optimize --allow-violations",
+    "Verify": "--tolerance --no-verify",
+    "Prune (changes the results)": "--prune-below --sparsity",
+    "Budgets (exit 1 if exceeded)": "--max-cycles --max-weight-bytes --max-host-ops --max-nodes",
+    "Messages": "--quiet --verbose --help",
+}
 
 
-@click.command("compile")
+@click.command("compile", cls=SectionedCommand, sections=_SECTIONS)
 @parameters.model
 @parameters.target
-@click.option("-o", "--output", type=FILE, metavar="OUT", help="Default: MODEL's stem + .<target>.onnx, beside it.")
-@click.option("--split", type=FILE, metavar="DIR", help="Write NPU and host parts, with a manifest, to this folder.")
-@click.option("--cut-at", multiple=True, metavar="NAME", help="With --split: cut at this tensor, or behind this node.")
+@click.option("-o", "--output", type=FILE, metavar="OUT", help="The model. Default: <stem>.<target>.onnx.")
+@click.option("--split", type=FILE, metavar="DIR", help="Write NPU models, CPU models and a manifest to this folder.")
+@click.option("--cut-at", multiple=True, metavar="NAME", help="Cut at this tensor, or after this node. Repeatable.")
 @click.option(
     "--stream",
     multiple=True,
     metavar="INPUT:AXIS[:CHUNK]",
-    help="Write a step that takes CHUNK positions of this axis, and carries state. Once for each such input.",
+    help="Write a model that takes CHUNK frames of this time axis in each call, and carries state between calls. "
+    "Once for each such input.",
 )
-@click.option("--stream-window", type=_BUDGET, metavar="N", help="Lossy: let means over time slide over N positions.")
-@click.option("--stream-head", type=FILE, metavar="FILE", help="Cut off what cannot stream, and write it to this file.")
-@click.option("--vendor", is_flag=True, help="Let the target's own compiler choose among the source and its lowerings.")
+@click.option("--stream-window", type=_BUDGET, metavar="N", help="Lossy: average over the last N frames, not the clip.")
+@click.option("--stream-head", type=FILE, metavar="FILE", help="Move the nodes that need a whole clip to this file.")
+@click.option("--vendor", is_flag=True, help="Build the source and several rewrites of it, and keep the best.")
 @click.option("--vendor-python", metavar="PATH", help="A Python that has that compiler. Implies --vendor.")
 @click.option("--vendor-time", type=float, metavar="SECONDS", help="The time budget of --vendor. Default: 600.")
-@click.option("--build", type=FILE, metavar="FILE", help="Write what the device loads. Implies --vendor.")
-@click.option("--report", "json_path", type=FILE, metavar="R.json", help="Write the report as JSON.")
-@click.option("--html", "html_path", type=FILE, metavar="R.html", help="Write the report as one offline page.")
-@click.option("--pack", type=FILE, metavar="W.clw", help="Write the Conv weights in the profile's format.")
+@click.option("--build", type=FILE, metavar="FILE", help="Write the file that the board loads. Implies --vendor.")
+@click.option("--report", "json_path", type=FILE, metavar="R.json", help="The report, as JSON.")
+@click.option("--html", "html_path", type=FILE, metavar="R.html", help="The report, as one offline page.")
+@click.option("--pack", type=FILE, metavar="W.clw", help="The Conv weights, packed without their zeros.")
 @click.option("--external-data", is_flag=True, help="Keep the weights in a file beside OUT, as is done past 2 GB.")
 @parameters.input_shapes
 @parameters.input_values
 @click.option(
     "--io-layout",
     type=click.Choice(["same-bytes", "frames"]),
-    help="The 4-D form of 5-D inputs and outputs: [N,C,D*H,W] (the default) or [N,D*C,H,W].",
+    help="How a 5-D input or output becomes 4-D: with its bytes in order (the default), or as [N,D*C,H,W].",
 )
 @click.option(
     "--conv3d",
@@ -63,17 +77,17 @@ _BUDGET = click.IntRange(min=1)
     metavar="FILE.py",
     help="Run the passes in this Python file first, such as a graphsurgeon edit(graph). Once for each file.",
 )
-@click.option("--no-optimize", is_flag=True, help="Only legalise: leave legal layers as they are.")
-@click.option("--allow-violations", is_flag=True, help="Lower what can be lowered, list what remains, and exit 0.")
+@click.option("--no-optimize", is_flag=True, help="Rewrite only what the target does not allow.")
+@click.option("--allow-violations", is_flag=True, help="Save the model even if it still breaks limits.")
 @parameters.inputs
 @parameters.tolerance
 @click.option("--no-verify", is_flag=True, help="Do not compare the result with its source.")
-@click.option("--prune-below", type=float, metavar="X", help="Lossy: zero the Conv weights smaller than X.")
-@click.option("--sparsity", metavar="S", help="Lossy: zero a share (0.5) or a pattern (2:4) of the Conv weights.")
-@click.option("--max-nodes", type=_BUDGET, metavar="N", help="Fail if the result needs more nodes.")
-@click.option("--max-cycles", type=_BUDGET, metavar="N", help="Fail on more estimated cycles, data movement included.")
-@click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Fail on more bytes of weights.")
-@click.option("--max-host-ops", type=click.IntRange(min=0), metavar="N", help="Fail on more operators on the host.")
+@click.option("--prune-below", type=float, metavar="X", help="Zero the Conv weights of magnitude below X.")
+@click.option("--sparsity", metavar="S", help="Zero a share (0.5) or a pattern (2:4) of the Conv weights.")
+@click.option("--max-nodes", type=_BUDGET, metavar="N", help="Nodes in the result. Default: 200,000.")
+@click.option("--max-cycles", type=_BUDGET, metavar="N", help="Estimated cycles, data movement included.")
+@click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Bytes of weights, as the model stores them.")
+@click.option("--max-host-ops", type=click.IntRange(min=0), metavar="N", help="Operators left to the host's CPU.")
 @parameters.quiet
 @parameters.verbose
 def compile_command(
@@ -93,7 +107,7 @@ def compile_command(
     verbose: bool,
     **options: Any,
 ) -> None:
-    """Lower MODEL for a target, verify it, and save it.
+    """Rewrite MODEL for a target, verify the result, and save it.
 
     Unless the exit status is 0, no model is written and an existing one is untouched.
     """

@@ -27,9 +27,9 @@ JSON_VERSION = 1
 @parameters.quiet
 @parameters.verbose
 def check(model: Path, target: str, as_json: bool, quiet: bool, verbose: bool, **fixed: Any) -> None:
-    """List the limits of a target that MODEL breaks.
+    """List the limits that MODEL breaks, and what runs on the CPU.
 
-    Says which of them `compile` mends, and which operators run on the host. Exits with 1 if a limit is broken.
+    Says which of the limits `compile` can meet. Exits with 1 if any is broken.
     """
     from convlower.cli import summary
     from convlower.onnx_io.stored import load_model
@@ -97,7 +97,7 @@ def verify(source: Path, lowered: Path, as_json: bool, quiet: bool, verbose: boo
 @parameters.quiet
 @parameters.verbose
 def simulate(model: Path, target: str, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:
-    """Run MODEL on a functional model of the NPU, and count the work.
+    """Run MODEL on a simulated NPU, and count the work.
 
     Exits with 3 if a result differs from onnxruntime's.
     """

@@ -67,7 +67,7 @@ target = click.option(
     required=True,
     metavar="T",
     shell_complete=_complete_target,
-    help="A profile: a YAML file, or a name from `convlower targets`.",
+    help="The chip: a name from `convlower targets`, or a YAML profile.",
 )
 input_shapes = click.option(
     "--input-shape",
@@ -85,12 +85,17 @@ input_values = click.option(
     callback=_parse_values,
     help="Make an input a constant. Once for each input.",
 )
-inputs = click.option("--inputs", type=FILE, metavar="DATA.npz", help="Run on these arrays instead of seeded noise.")
+inputs = click.option(
+    "--inputs",
+    type=FILE,
+    metavar="DATA.npz",
+    help="Real data to use instead of noise: an array for each input, by name.",
+)
 tolerance = click.option(
     "--tolerance",
     type=float,
     metavar="X",
-    help="The largest error allowed, over a tensor's largest value. Default: by data type.",
+    help="The largest error allowed, as a share of a channel's largest value. Default: by data type.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")

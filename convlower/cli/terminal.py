@@ -14,7 +14,7 @@ from convlower.errors import InputError
 from convlower.support.text import printable
 
 _COLOURS = {"good": "green", "caution": "yellow", "bad": "red"}
-_WIDEST_COLUMN = 48  # A longer cell pushes its own row along, and is never cut.
+_WIDEST_COLUMN = 56  # A longer cell pushes its own row along, and is never cut.
 
 
 class Toned(NamedTuple):

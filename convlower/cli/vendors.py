@@ -13,7 +13,7 @@ from convlower.errors import InputError
 @click.group(invoke_without_command=True)
 @click.pass_context
 def vendors(ctx: click.Context) -> None:
-    """List the vendors' compilers that --vendor can ask, or install one."""
+    """List or install the vendors' compilers that --vendor uses."""
     if ctx.invoked_subcommand:
         return
     from convlower.profile import builtin_names
@@ -34,7 +34,7 @@ def vendors(ctx: click.Context) -> None:
 @click.option("--python", metavar="PATH", help="The Python to make the environment from, if none suitable is found.")
 @click.option("-y", "--yes", is_flag=True, help="Accept the tool's licence without being asked.")
 def install(name: str, python: str | None, yes: bool) -> None:
-    """Make the tool an environment in your cache folder, with pip."""
+    """Install a compiler with pip, in an environment of its own."""
     from convlower.vendors import backend_named, environments
 
     backend = backend_named(name)

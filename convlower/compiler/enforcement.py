@@ -44,4 +44,4 @@ def refuse_overspending(report: Report, options: Options) -> None:
     )
     for what, figure, option, budget in budgets:
         if budget is not None and figure is not None and figure > budget:
-            raise BudgetError(f"the lowered model takes {figure:,} {what}, and {option} is {budget:,}")
+            raise BudgetError(f"the lowered model has {figure:,} {what}, and {option} is {budget:,}")

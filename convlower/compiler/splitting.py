@@ -122,7 +122,10 @@ class Splitting:
             if coarse := joins.measured_coarse(source.names[position], operands, samples):
                 behind = f"it follows {coarse.node}, whose result does not fit 8 bits"
                 yield from dict.fromkeys(source.downstream([position]), behind).items()
-                yield position, f"it joins unlike ranges: in 8 bits {coarse.tensor} would span {coarse.steps:.2g} steps"
+                yield (
+                    position,
+                    f"it joins very different ranges: in 8 bits {coarse.tensor} would span {coarse.steps:.2g} steps",
+                )
 
     def _samples_of(self, names: Sequence[str]) -> Samples | None:
         if not self._whole.feeds:

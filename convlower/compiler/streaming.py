@@ -113,7 +113,7 @@ class Streaming:
             inputs=None,
             recipe=DEFAULT,
             max_nodes=DEFAULT_MAX_NODES,
-            progress=lambda doing, done, total: self._options.progress("pricing the whole clip", done, total),
+            progress=lambda doing, done, total: self._options.progress("estimating the whole clip", done, total),
         )
         clip = Compilation(self._trace.source, self._target, options)
         try:

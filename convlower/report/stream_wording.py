@@ -27,7 +27,7 @@ def remarks(report: Report, stream: StreamReport) -> Iterator[Remark]:
         yield Remark("head", f"{cut_off}; it takes the last results, as many as a clip of {stream.clip_length:,} gives")
     if stream.window:
         slides = f"means over time slide over the last {counted(stream.window, 'position')}"
-        yield Remark("window", f"this is another function, so test its accuracy again: {slides}", "caution")
+        yield Remark("window", f"the results change, so test its accuracy again: {slides}", "caution")
     if stream.window_effect:
         worst = max(stream.window_effect, key=lambda each: each.badness)
         yield Remark("its effect", f"{worst.tensor}, at the end of one clip: {worst}")
@@ -41,11 +41,11 @@ def verification_remark(found: StreamVerification) -> Remark:
     data = f"{counted(found.positions, 'position')} of {'--inputs' if found.own_data else 'seeded noise'}"
     against = "the source with sliding means" if found.window else "the source"
     if found.restated and not found.window:
-        against += ", restated for that length, and as it is for one clip"
+        against += " resized to that length, and as it is on one clip"
     worst = max(found.outputs, key=lambda each: each.badness)
     if not found.passed:
         return Remark("streamed", f"{data}, against {against}: {worst.tensor}: {worst}", "bad")
-    grown = " (the source moves as far if it rounds otherwise)" if worst.excused else ""
+    grown = " (rounding alone moves the source as far)" if worst.excused else ""
     return Remark(
         "streamed", f"{data}, first to last, against {against}: largest error {worst.error:.1e}{grown}", "good"
     )

@@ -29,9 +29,9 @@ def remarks(vendor: VendorReport) -> Iterator[Remark]:
     source, result = vendor.source, vendor.result
     chosen = "; ".join(_name(each) for each in vendor.trials if each.chosen)
     judged = f"{vendor.tool} {vendor.version} judged {counted(len(vendor.trials), 'model')} for {vendor.platform}"
-    yield Remark("vendor", f"{judged}{f', and the best is {chosen}' if chosen else ''}")
+    yield Remark("vendor", f"{judged}{f'; the best: {chosen}' if chosen else ''}")
     if vendor.source_kept:
-        yield Remark("source", "no lowering beats it, so it is given back")
+        yield Remark("source", "no rewrite beats it, so it is given back")
     elif source.timed_out and not source.builds:
         yield Remark(
             "source", f"got {source.error}, so there is no comparison; --vendor-time gives it longer", "caution"
@@ -47,7 +47,7 @@ def remarks(vendor: VendorReport) -> Iterator[Remark]:
         yield Remark("overruled", f"`convlower check` will find {broken} of the profile, which the tool builds anyway")
     if source.uncosted_ops or result.uncosted_ops:
         counts = f"{source.uncosted_ops or 0:,} operators before, and {result.uncosted_ops or 0:,} after"
-        yield Remark("uncosted", f"the vendor's estimate leaves out {counts}")
+        yield Remark("not counted", f"the vendor's estimate leaves out {counts}")
     if vendor.out_of_time:
         yield Remark("time", "ran out before all candidates were tried; a second run goes on from here")
     if result.deviation is not None:

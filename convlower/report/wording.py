@@ -75,7 +75,7 @@ def whereabouts(placement: Placement) -> str:
 
 def off_npu(placement: Placement) -> dict[str, Sequence[HostOperator]]:
     """The lists that have entries, each under its title."""
-    lists = {"on the host": placement.host, "of unknown place": placement.unknown}
+    lists = {"on the host": placement.host, "of unknown placement": placement.unknown}
     return {f"{counted(len(entries), 'operator')} {where}": entries for where, entries in lists.items() if entries}
 
 
@@ -139,8 +139,8 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield from vendor_wording.remarks(report.vendor)
     elif report.source_violations and report.after:
         broken = counted(report.source_violations, "violation")
-        subject = "raw step" if report.stream else "source"
-        yield Remark(subject, f"is not legal for {report.target} ({broken}), so it has no cost there to compare with")
+        illegal = f"is not legal for {report.target} ({broken}), so it has no cost there to compare with"
+        yield Remark("source", f"as a step, {illegal}" if report.stream else illegal)
     if report.uncounted_layers:
         left_out = counted(report.uncounted_layers, "convolution")
         yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
@@ -156,7 +156,7 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield Remark("no NPU", "the NPU can run none of this model's layers, so all of it is one host part", "caution")
     for join in report.coarse_joins:
         text = f"the source quantizes {join.node} so coarsely that all of {join.tensor} spans {join.steps:.2g} steps"
-        yield Remark("coarse join", f"{text}; --split the float model, and quantize its NPU parts", "caution")
+        yield Remark("quantization", f"{text}; --split the float model, and quantize its NPU parts", "caution")
     if report.stream:
         yield from stream_wording.remarks(report, report.stream)
     if report.lossy_pruning:
@@ -213,7 +213,7 @@ def verification_remarks(verification: Verification) -> Iterator[Remark]:
         text = f"{compared}, on {data}: largest error {error:.1e}, tolerance {verification.tolerance:.1e}"
         yield Remark("verified", text, "good")
         if magnified := [each for each in outputs if each.excused]:
-            yield Remark("end to end", f"{largest(magnified)} (the source moves as far if it rounds otherwise)")
+            yield Remark("end to end", f"{largest(magnified)} (rounding alone moves the source as far)")
     worst = sorted(verification.calibrated, key=lambda each: each.badness, reverse=True)
     for each in worst[:_LAYERS_NAMED]:
         yield Remark("calibrated", f"{each.layer} rounds partial sums: {difference(each)}", "caution")
@@ -269,7 +269,8 @@ def grouped(violations: Sequence[Violation]) -> dict[str, list[Violation]]:
     headed = {}
     for (limit, allowed, mendable), members in groups.items():
         ops = _tally(each.op for each in members)
-        headed[f"{limit} allows {allowed} ({ops}){'; compile mends this' if mendable else ''}"] = members
+        rule = f"{limit}: not allowed" if allowed == "none" else f"{limit} allows {allowed}"
+        headed[f"{rule} ({ops}){'; compile mends this' if mendable else ''}"] = members
     return headed
 
 

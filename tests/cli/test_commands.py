@@ -36,7 +36,7 @@ def test_check_groups_repeats_and_verbose_lists_them(run):
 
 def test_check_says_what_compile_cannot_mend(run):
     shown = run("check tanh.onnx -t strict.yaml", status=1).stdout
-    assert shown.index("ops.Tanh allows none (1 Tanh)\n") < shown.index("compile mends this")
+    assert shown.index("ops.Tanh: not allowed (1 Tanh)\n") < shown.index("compile mends this")
     document = json.loads(run("check tanh.onnx -t strict.yaml --json -v", status=1).stdout)
     assert document["legal"] is False
     stuck = [each for each in document["violations"] if not each["mendable"]]

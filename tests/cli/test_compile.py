@@ -79,7 +79,7 @@ def test_no_verify_is_said_in_the_first_line(run):
 def test_allow_violations_lists_what_remains(run):
     shown = run("compile tanh.onnx -t strict.yaml -o out.onnx --allow-violations").stdout
     assert "NOT legal" in shown.splitlines()[0]
-    assert "ops.Tanh allows none" in shown
+    assert "ops.Tanh: not allowed" in shown
     assert "conv.act (Tanh)" in shown
     assert f"\n{len(convlower.check('out.onnx', 'strict.yaml'))} violation" in shown
 

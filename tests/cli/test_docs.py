@@ -54,3 +54,10 @@ def test_the_ci_snippets_run_and_keep_the_files_they_name(run, run_all):
         assert kept
         for name in kept:
             Path(name).unlink()
+
+
+def test_the_help_of_compile_lists_each_option_once_under_its_job(run):
+    shown = run("compile --help").stdout
+    options = [each.opts[-1] for each in main.commands["compile"].params if each.param_type_name == "option"]
+    assert sorted(re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.MULTILINE)) == sorted([*options, "--help"])
+    assert re.search(r"\nSplit between NPU and host:\n  --split .*\n  --cut-at ", shown)

@@ -11,6 +11,7 @@ from cli.cli_samples import noise, video
 from cli.test_docs import DOCS, blocks
 from lowering.test_onnx_cases import DISPUTED, WITH_INDICES
 from support.harness import lowered, ops
+from support.targets import target
 
 import convlower
 from convlower import rules
@@ -71,7 +72,7 @@ def test_the_quantizing_example_runs(samples):
 def test_the_operator_pass_of_the_manual_works(monkeypatch):
     own = run_python("passes.md")["tanh_by_sigmoid"]
     monkeypatch.setattr(rules, "installed_passes", lambda: (own, *PASSES))
-    assert "Tanh" not in ops(lowered(video(activation="Tanh"), "strict.yaml", tolerance=1e-4).model)
+    assert "Tanh" not in ops(lowered(video(activation="Tanh"), target(ops={"Tanh": False}), tolerance=1e-4).model)
     assert "Sigmoid" not in ops(lowered(video(activation="Tanh"), "npu", tolerance=1e-4).model)
 
 

@@ -110,7 +110,7 @@ def test_the_report_and_its_words_name_what_is_on_the_host():
     report = lowered(model, target(other_ops="host", ops={"Relu": True, "Sin": "unknown"})).report
     assert report.to_dict()["host"] == [{"node": "erf", "op": "Erf", "reason": "the NPU has no Erf"}]
     assert [each.node for each in report.unknown_place] == ["sin"]
-    assert wording.verdict(report)[0].endswith("1 operator on the host, 1 operator of unknown place")
+    assert wording.verdict(report)[0].endswith("1 operator on the host, 1 operator of unknown placement")
     assert "1 Erf: the NPU has no Erf" in render_html(report, "m")
     assert wording.verdict(lowered(model, target()).report)[0].endswith("wholly on the NPU")
 

@@ -55,7 +55,7 @@ def test_a_mean_is_refused_and_nothing_is_written(run, classifier):
 
 
 def test_a_window_is_called_another_function(run, classifier):
-    assert "another function" in run("compile c.onnx -t npu --stream x:2 --stream-window 8 -q --report r.json").stderr
+    assert "the results change" in run("compile c.onnx -t npu --stream x:2 --stream-window 8 -q --report r.json").stderr
     (effect,) = json.loads(Path("r.json").read_text())["stream"]["window_effect"]
     assert effect["error"] < 1e-5
     assert "with sliding means" in run("verify c.onnx c.npu.onnx").stdout

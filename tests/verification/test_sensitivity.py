@@ -49,7 +49,7 @@ def test_a_network_that_magnifies_rounding_passes_and_says_so(chaotic):
     verification = chaotic[1].report.verification
     assert verification.outputs[0].error > 0.01 and verification.outputs[0].excused
     verified, end_to_end = wording.verification_remarks(verification)
-    assert "e-0" in verified.text.partition("largest error")[2][:9] and "rounds otherwise" in end_to_end.text
+    assert "e-0" in verified.text.partition("largest error")[2][:9] and "rounding alone" in end_to_end.text
 
 
 @pytest.mark.parametrize("layer", ["deep0_", "deep6_", "deep11_"])

@@ -120,7 +120,7 @@ class Referee:
                 if options.build or not options.allow_violations:
                     raise NotLegalError("\n".join(map(printable, self._why_nothing_builds(contest))))
             elif options.build and (flaw := contest.winner.verdict.error):
-                raise NotLegalError(printable(f"{tool} builds no candidate soundly: {flaw}"))
+                raise NotLegalError(printable(f"{tool} logs a flaw for every candidate that it builds: {flaw}"))
             elif options.build and (contest.winner.verdict.deviation or 0) > WRONG_DEVIATION:
                 raise VerificationError(
                     f"{tool}'s simulator disagrees with onnxruntime on every candidate (at best, cosine "
