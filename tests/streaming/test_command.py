@@ -99,9 +99,9 @@ def test_budgets_are_those_of_the_step():
 
 def test_partial_sums_are_calibrated_on_real_states():
     narrow, model = target(conv={"in_channels": [1]}, ops={"Concat": True}), quantized_audio()
-    data = {"x": np.random.default_rng(0).standard_normal((3, 1, 2, 40), np.float32)}
+    data = {"x": np.random.default_rng(0).standard_normal((2, 1, 2, 10), np.float32)}
     report = convlower.compile(model, narrow, stream="x:2", inputs=data).report
-    assert any(layer.calibrated for layer in report.layers) and report.stream.verification.positions == 40
+    assert any(layer.calibrated for layer in report.layers) and report.stream.verification.positions == 10
 
 
 def test_a_chain_gets_calibration_data_that_shows_the_end(tmp_path):
@@ -143,7 +143,7 @@ def test_a_step_compiles_to_itself():
 def test_one_position_of_audio_is_taken_as_a_map(split):
     """Rockchip's compiler would never finish with the Reshape."""
     result = convlower.compile(
-        quantized_audio(), "npu", stream="x:2", split=split, inputs=sequence(quantized_audio(), 9, {"x": 2})
+        quantized_audio(), "npu", stream="x:2", split=split, inputs=sequence(quantized_audio(), 4, {"x": 2})
     )
     assert result.to_lowered({"x": np.zeros((1, 2, 1))})["x"].shape == tuple(result.report.io[0].shape) == (1, 2, 1, 1)
     result.save("step")

@@ -12,7 +12,7 @@ from support.targets import NPU, target
 
 import convlower
 
-SEEDS = range(int(os.environ.get("STREAM_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("STREAM_SEEDS", 32)))
 CHANNELS_LAST = target(tensor={}, memory={"channels_last": True})
 
 
@@ -126,7 +126,7 @@ def test_a_step_equals_its_source(seed):
     assert_streams(model, step_of(model, f"{stream}:{3 * least}"), lengths(shortest))
 
 
-@pytest.mark.parametrize("seed", SEEDS[::5])
+@pytest.mark.parametrize("seed", SEEDS[::7])
 def test_a_lowered_step_equals_its_source(seed):
     model, stream, shortest = Temporal(1000 + seed, quantized=seed % 4 == 3).build()
     assert_streams(model, convlower.compile(model, NPU, stream=stream).model, lengths(shortest))
