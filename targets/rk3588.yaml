@@ -254,7 +254,7 @@ ops:
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}
 cost:
-  error: 0.02
+  error: 0.01
   node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
   reshape_moves_data: true
   stacked_channels: 8  # seen: the toolkit undoes any other Concat in front of a Conv
@@ -271,30 +271,30 @@ timing:
   largest_filter: 1536
   rates:
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 8}},  # cut, and joined again
-       cycles: {start: 27.7, compute: 0.995, read: 0.0355, write: 0.08}, error: 0.20}
+       cycles: {start: 251, compute: 0.994, read: 0.0356, write: 0.08, weight: 0.000132}, error: 0.20}
     - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
-       cycles: {start: 2.95, compute: 1.01, read: 0.0434, write: 0.041, weight: 0.0418}, error: 0.02}
+       cycles: {compute: 1.01, read: 0.0434, write: 0.0412, weight: 0.042}, error: 0.02}
     - {ops: [Conv], overlap: true,
-       cycles: {start: 2780, compute: 1.11, read: 0.0661, write: 0.025, weight: 0.025}, error: 0.32}
+       cycles: {start: 103, compute: 1.1, read: 0.0673, write: 0.025, weight: 0.0251}, error: 0.36}
     - {ops: [ConvTranspose, DepthToSpace], overlap: true,
-       cycles: {start: 52.7, compute: 1.01, read: 0.0424, write: 0.0424, weight: 0.0424}, error: 0.01}
+       cycles: {start: 154, compute: 1.01, read: 0.0424, write: 0.0424, weight: 0.0424}, error: 0.01}
     - {ops: [Gemm, MatMul], overlap: true,
-       cycles: {start: 160, compute: 1.62, read: 0.0793, write: 0.1}, error: 0.07}
+       cycles: {start: 162, compute: 1.62, read: 0.0792, write: 0.1}, error: 0.07}
     - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
-       cycles: {read: 0.165}, error: 0.19}
+       cycles: {read: 0.165}, error: 0.18}
     - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
-       cycles: {compute: 0.000619, read: 0.0415, write: 0.000582}, error: 0.04}
+       cycles: {read: 0.0421}, error: 0.04}
     - {ops: [AveragePool], overlap: true,
-       cycles: {compute: 0.975, read: 0.0212, write: 0.0212, weight: 0.0424}, error: 0.02}
+       cycles: {compute: 0.988, read: 0.0212, write: 0.0212, weight: 0.0424}, error: 0.02}
     - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
-       cycles: {compute: 0.869, read: 0.0585, weight: 0.0424}, error: 0.18}
+       cycles: {compute: 0.869, read: 0.0583, weight: 0.0424}, error: 0.17}
     - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
-       cycles: {read: 0.0876}, error: 0.14}
-    - {ops: [MaxPool, Resize], cycles: {compute: 0.0234, read: 0.0429, write: 0.000195}, error: 0.14}
-    - {ops: [Concat, Pad, Slice, Split], cycles: {read: 0.0391, write: 0.00127}, error: 0.12}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.035}, error: 0.42}
-    - {ops: [Transpose], cycles: {write: 0.0383}, error: 0.32}
-    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.049}, error: 0.21}
+       cycles: {read: 0.0889}, error: 0.12}
+    - {ops: [MaxPool, Resize], cycles: {compute: 0.0115, read: 0.0435, write: 0.000139}, error: 0.13}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 7.72, read: 0.0287, write: 0.0106}, error: 0.09}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.0344}, error: 0.24}
+    - {ops: [Transpose], cycles: {read: 0.0106, write: 0.0293}, error: 0.38}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0485}, error: 0.23}
     - {ops: [input, output], when: {input.rank: {none_of: [4]}},
-       cycles: {write: 0.0406}, error: 0.08}
-    - {cycles: {compute: 0.797, read: 0.0429}, error: 0.32}
+       cycles: {read: 0.0106, write: 0.0299}, error: 0.01}
+    - {cycles: {compute: 0.774, read: 0.0433}, error: 0.31}
