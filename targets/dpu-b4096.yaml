@@ -90,5 +90,5 @@ memory: {input_bytes: 512 KiB, weight_bytes: 512 KiB}
 array: {input_lanes: 16, output_lanes: 16, depthwise: channels}
 
 # The bandwidth is unknown, so moving data costs no cycles here. The penalty is chosen, not measured: it keeps rewrites
-# from spending thousands of nodes on a small gain.
-cost: {node_penalty: 2000, single_sums: true}
+# from spending thousands of nodes on a small gain. No vendor has confirmed the cycles, so the error is chosen too.
+cost: {error: 1, node_penalty: 2000, single_sums: true}

@@ -171,5 +171,6 @@ array:
   depthwise: channels  # assumed
 memory: {bytes_per_cycle: 8}  # the 64-bit AXI port, as Vela models it
 cost:
+  error: 0.9  # measured: nine in ten of 10 small networks are within this of Vela's cycles
   single_sums: true
   stacked_channels: 8  # seen: Vela's copies of thinner maps cost far more than their bytes

@@ -83,5 +83,5 @@ array: {input_lanes: 64, output_lanes: 32}
 weights: {format: bitmask}  # the device's own layout adds group sizes and alignment
 
 # The bandwidth is unknown, so moving data costs no cycles here. The penalty is chosen, not measured: it keeps rewrites
-# from spending thousands of nodes on a small gain.
-cost: {node_penalty: 2000}
+# from spending thousands of nodes on a small gain. No vendor has confirmed the cycles, so the error is chosen too.
+cost: {error: 1, node_penalty: 2000}

@@ -13,7 +13,7 @@ sources:
 # The limits are the toolkit's, which lowers much that the documents forbid. What crashes it, or makes it log a
 # register overflow, is illegal. Bounds rest on the few sizes that were tried, so are not exact.
 # The device computes in int8 and float16. `dtypes` is left out because the toolkit converts float models itself.
-# Unknown, and so left out: a limit on a Conv's channels, the multiplier array, buffers and the weight format.
+# Unknown, and so left out: a limit on a Conv's channels, buffers and the weight format.
 # Not expressible: further limits on a network's first layer, and reshapes that the toolkit adds at a model's edges.
 opset: {min: 12, max: 19}
 float_type: float16  # what the toolkit builds unless it is asked to quantize
@@ -246,6 +246,49 @@ ops:
   QLinearMatMul: false
   GroupNormalization: false
 
-# With no array to count cycles on, the penalty keeps rewrites from spending many nodes to save a few multiplications.
-# It is chosen, not measured.
-cost: {node_penalty: 1000000}
+array: {input_lanes: 16, output_lanes: 8, depthwise: channels, depthwise_lanes: 32}
+memory: {element_bytes: 2, bytes_per_cycle: 6.5}
+cost:
+  error: 0.01
+  node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
+  reshape_moves_data: true
+  stacked_channels: 8  # as on the RK3588
+
+timing:
+  tile: {channels: 4}
+  positions: 16
+  least_passes: 2
+  fused: [Add, BatchNormalization, Clip, HardSwish, LeakyRelu, Mul, PRelu, Relu, Sigmoid]
+  habits:
+    [depth_as_channels, groups_as_dense, concat_as_sum, transposed_by_zeros, one_channel_at_once, shuffle_as_conv]
+  largest_kernel: 7  # of a pool; a larger mean is a depthwise Conv
+  largest_stride: 7
+  rates:
+    - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 4}},  # cut, and joined again
+       cycles: {start: 810, compute: 0.928, read: 0.0385, write: 0.0743, weight: 0.000132}, error: 0.60}
+    - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
+       cycles: {start: 4.8, compute: 1.01, read: 0.155, write: 0.151, weight: 0.149}, error: 0.01}
+    - {ops: [Conv], overlap: true,
+       cycles: {start: 638, compute: 1.04, read: 0.179, write: 0.123, weight: 0.288}, error: 0.08}
+    - {ops: [ConvTranspose, DepthToSpace], overlap: true,
+       cycles: {start: 108, compute: 1.01, read: 0.154, write: 0.154, weight: 0.154}, error: 0.01}
+    - {ops: [Gemm, MatMul], overlap: true,
+       cycles: {compute: 1, read: 0.154, write: 0.154, weight: 0.154}, error: 1.72}
+    - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
+       cycles: {read: 0.273}, error: 0.50}
+    - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
+       cycles: {read: 0.0407, write: 0.000703}, error: 0.41}
+    - {ops: [AveragePool], overlap: true,
+       cycles: {start: 91.5, compute: 0.999, read: 0.168, write: 0.154, weight: 0.154}, error: 0.01}
+    - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
+       cycles: {start: 542, compute: 1.09, read: 0.0597, weight: 0.154}, error: 0.54}
+    - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
+       cycles: {compute: 0.00621, read: 0.0844}, error: 0.33}
+    - {ops: [MaxPool, Resize], cycles: {start: 299, compute: 0.122, read: 0.0385, write: 0.0136}, error: 0.36}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 181, read: 0.0385, write: 0.00772}, error: 0.20}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.0385}, error: 1.42}
+    - {ops: [Transpose], cycles: {read: 0.0106, write: 0.0293}, error: 1.72}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0385}, error: 0.80}
+    - {ops: [input, output], when: {input.rank: {none_of: [4]}},
+       cycles: {read: 0.0385}, error: 0.12}
+    - {cycles: {compute: 5.02, read: 0.0401, write: 0.000271}, error: 0.23}

@@ -30,7 +30,8 @@ conv:
   - {<<: *conv, dilation: {max: 64}, input_h: {max: 512}, input_w: {max: 512}}
 conv1d:
   - &conv1d {kernel: {max: 64}, stride: *strides, dilation: {max: 31}}
-  - {<<: *conv1d, dilation: {max: 64}, input_w: {max: 1000}}
+  - {<<: *conv1d, dilation: {max: 256}, input_w: {max: 1000}}
+  - {<<: *conv1d, kernel: {max: 256}, dilation: [1]}
 
 conv_transpose: &transposed
   kernel: {max: 31}
@@ -142,7 +143,6 @@ ops:
       - {scale: {multiple_of: 1}, coordinate_transformation_mode: &unaligned {none_of: [align_corners]}}
       - {scale: [0.125, 0.25, 0.5, 1, 2, 4, 8], coordinate_transformation_mode: *unaligned}
       - {input.positions: [1]}
-  # Not expressible: some reshapes of small maps with an odd number of positions go to the host too.
   Reshape:
     npu_if:
       - {output.positions: {same_as: input.positions}}
@@ -250,6 +250,20 @@ ops:
   QLinearConv: false
   QLinearMatMul: false
   GroupNormalization: false
+
+avoid:
+  # It is on the CPU, unless the toolkit happens to move it past its neighbours.
+  - ops: [Reshape]
+    when: {input.rank: [4], output.rank: [4]}
+    unless:
+      - {"output.shape[3]": {same_as: "input.shape[3]"}}
+      - {input.positions: {multiple_of: 8}, output.positions: {multiple_of: 8}}
+  # The toolkit may give a Transpose maps of one row, and then the same holds of that row.
+  - ops: [Reshape]
+    when: {input.rank: [4], output.rank: [4], input.producer: [Transpose]}
+    unless:
+      - {"output.shape[3]": {same_as: "input.shape[3]"}}
+      - {"input.shape[3]": {multiple_of: 8}, "output.shape[3]": {multiple_of: 8}}
 
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}

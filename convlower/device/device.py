@@ -8,7 +8,7 @@ from typing import Literal
 
 from convlower.device.array import at_one_position, compute_cycles, positions
 from convlower.device.placement import OffNpu, Placer
-from convlower.device.quantities import meets, unmet
+from convlower.device.quantities import matches, unmet
 from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.graph.ir import DType, Node, Shape
 from convlower.graph.ops import qualified_name
@@ -42,10 +42,8 @@ class Device(Placer):
 
     def off_npu(self, node: Node) -> OffNpu | None:
         """To rewrites, a node of their own making that the profile says to avoid is as good as on the host."""
-        if node.source is None and node.rule:
-            for pattern in self.target.avoid:
-                if (not pattern.ops or node.op in pattern.ops) and meets(node, pattern.when):
-                    return OffNpu(f"the vendor's tools mishandle such a {node.op}", known=False)
+        if node.source is None and node.rule and any(matches(node, pattern) for pattern in self.target.avoid):
+            return OffNpu(f"the vendor's tools mishandle such a {node.op}", known=False)
         return super().off_npu(node)
 
     def takes(self, layer: Layer) -> bool:

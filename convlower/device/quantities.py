@@ -16,6 +16,7 @@ from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
 from convlower.profile.conditions import Quantity, Values
+from convlower.profile.operators import Pattern
 from convlower.units import LimitViolation
 
 # Each item must meet the condition, so a quantity that the node lacks, with no items, meets any. None is unknown.
@@ -36,14 +37,18 @@ def unmet(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> list[Limi
     return min(misses, key=lambda miss: (len(miss[0]), -miss[1]), default=([], 0))[0]
 
 
-def meets(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> bool:
-    """Whether `unmet` would find nothing. It is quicker, since it gives no reasons."""
+def matches(node: Node, pattern: Pattern) -> bool:
+    if pattern.ops and qualified_name(node) not in pattern.ops:
+        return False
+    return (not pattern.when or _any_holds(node, pattern.when)) and not _any_holds(node, pattern.unless)
 
+
+def _any_holds(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> bool:
     def holds(text: str, values: Values) -> bool:
         quantity = _parsed(text)
         return _meets(node, quantity, _measure(node, quantity), values)
 
-    return not alternatives or any(all(starmap(holds, conditions.items())) for conditions in alternatives)
+    return any(all(starmap(holds, conditions.items())) for conditions in alternatives)
 
 
 def _broken(node: Node, conditions: Mapping[str, Values]) -> Iterator[LimitViolation]:

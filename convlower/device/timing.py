@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
-from convlower.device.quantities import meets
+from convlower.device.quantities import matches
 from convlower.device.stand_ins import stand_ins
 from convlower.device.work import Work, Workshop
 from convlower.graph.ir import Graph, Node, is_static
@@ -58,7 +59,8 @@ class Stopwatch:
         if op not in self._rates:
             rates = self._timing.rates
             self._rates[op] = [rate for rate in rates if op in rate.ops or not (rate.ops or op in EDGES)]
-        rate = next((each for each in self._rates[op] if meets(node, each.when)), None)
+        spelled_out = _spelled_out(node)
+        rate = next((each for each in self._rates[op] if matches(spelled_out, each)), None)
         return Charge(rate, self._workshop.work(node)) if rate else None
 
     def at_the_edges(self, graph: Graph) -> Iterator[Charge]:
@@ -105,6 +107,13 @@ def is_folded(node: Node) -> bool:
     return (
         len(before) != len(after) and before[:2] == after[:2] and _rows_and_columns(before) == _rows_and_columns(after)
     )
+
+
+def _spelled_out(node: Node) -> Node:
+    """An attribute that a window leaves out would meet any condition."""
+    if node.attrs.keys() >= {"kernel_shape", "strides", "dilations"} or not (layer := windows.describe(node)):
+        return node
+    return Node(node.op, node.inputs, list(map(copy, node.outputs)), node.attrs | windows.attributes(layer))
 
 
 def _rows_and_columns(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -80,6 +80,8 @@ class Pattern(Section):
     """Their ONNX names. Left out: any operator."""
     when: Alternatives = ()
     """[Conditions](#conditions) that they meet."""
+    unless: Alternatives = ()
+    """[Conditions](#conditions) that they do not."""
 
 
 def _as_op_limits(written: object) -> OpLimits | Literal[False]:

@@ -328,7 +328,7 @@ class Target(Section):
     def _check_patterns(cls, patterns: tuple[Pattern, ...], info: ValidationInfo) -> tuple[Pattern, ...]:
         if info.context != BUILT_IN:
             for pattern in patterns:
-                check_pattern(pattern.ops, pattern.when)
+                check_pattern(pattern.ops, (*pattern.when, *pattern.unless))
         return patterns
 
     @field_validator("timing")
@@ -339,7 +339,7 @@ class Target(Section):
         if timing and info.context != BUILT_IN:
             check_pattern(timing.fused, ())
             for rate in timing.rates:
-                check_pattern([op for op in rate.ops if op not in EDGES], rate.when)
+                check_pattern([op for op in rate.ops if op not in EDGES], (*rate.when, *rate.unless))
         return timing
 
     @property

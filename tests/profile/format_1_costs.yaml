@@ -6,7 +6,7 @@ pool3d: true
 ops:
   Transpose: {tiles: false}
 avoid:
-  - {ops: [Conv], when: {input.producer: [Pad]}}
+  - {ops: [Conv], when: {input.producer: [Pad]}, unless: {group: [1]}}
 array: {input_lanes: 8, output_lanes: 8}
 cost: {error: 0.1}
 timing:
