@@ -126,7 +126,12 @@ def test_a_mean_of_a_clip_needs_no_frames(timed, count_include_pad):
     attrs = {"kernel_shape": [3, 3, 3], "pads": [1] * 6, "strides": [2, 1, 1], "count_include_pad": count_include_pad}
     model = net.model(net.AveragePool(net.input(1, 4, 5, 6, 6), **attrs))
     result = lowered(
-        model, timed(SLOW_MOVES, {"ops": ["Conv"], "unless": {"kernel_shape": [1]}, "cycles": {"start": 999}})
+        model,
+        timed(
+            SLOW_MOVES,
+            {"ops": ["Conv"], "unless": {"kernel_shape": [1]}, "cycles": {"start": 999}},
+            {"ops": ["Reshape"], "cycles": {"start": 999}},
+        ),
     )
     assert "frames as channels" in plans(result)
 
