@@ -13,7 +13,7 @@ from convlower.compiler.contest.candidates import Candidate
 from convlower.compiler.enforcement import refuse_mendable_by_options
 from convlower.compiler.options import Options
 from convlower.compiler.pipeline import Compilation, nearest_opset
-from convlower.compiler.recipes import DEFAULT, Recipe
+from convlower.compiler.recipes import Recipe
 from convlower.device.placement import Placer
 from convlower.graph.ir import Array, Graph, Node, Value, is_static
 from convlower.graph.ops import Trait, has
@@ -93,7 +93,7 @@ class PartLowerer:
         return NpuPart(candidate.model, candidate.audited, candidate.compilation.report, calibration, {}, None, {})
 
     def _compilation(
-        self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout], recipe: Recipe = DEFAULT
+        self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout], recipe: Recipe
     ) -> tuple[StoredModel, Compilation, Samples | None]:
         stretch, samples = self._source.stretch(stage.inputs, stage.outputs), self._samples_of(stage.inputs)
         given = adapted(stretch, layouts)  # Its reshapes cancel against those of the rewrites.
@@ -101,7 +101,7 @@ class PartLowerer:
         return given, Compilation(given, self._target, options), samples
 
     def _lower(self, stage: Stage, style: IoLayout, layouts: Mapping[str, Layout]) -> NpuPart:
-        given, compilation, samples = self._compilation(stage, style, layouts)
+        given, compilation, samples = self._compilation(stage, style, layouts, self._options.recipe)
         model, audited, attempt = compilation.lower_and_audit()
         assert attempt is not None
         if not self._options.allow_violations:

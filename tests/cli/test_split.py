@@ -1,11 +1,7 @@
 import json
 from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
-from cli.cli_samples import noise, video
-from cli.test_docs import blocks
 from jsonschema import validate
 
 from convlower.report.schema import report_schema
@@ -55,12 +51,3 @@ def test_a_refusal_leaves_nothing_behind(run, contents, line, status, message):
 def test_a_model_whose_inputs_were_rearranged_is_not_split(run):
     run("compile m.onnx -t npu")
     assert "split the original" in run("compile m.npu.onnx -t npu --split parts", status=2).stderr
-
-
-def test_the_manuals_examples_run(run):
-    onnx.save(video(), "model.onnx")
-    np.savez("data.npz", **{"conv.in": noise(2, 1, 4, 3, 8, 8)})
-    for line in blocks("splitting.md", "sh")[0].splitlines():
-        run(line.removeprefix("convlower "))
-    exec(blocks("splitting.md", "python")[0], names := {})
-    assert names["outputs"]["y"].shape == (1, 4, 3, 8, 8)

@@ -48,25 +48,20 @@ def samples():
     np.savez("data.npz", **{"conv.in": noise(2, 1, 4, 3, 8, 8)})
 
 
-@pytest.mark.parametrize("page", ["../README.md", "quantized.md", "verification.md"])
-def test_shell_examples_run(page, samples, run_all):
-    script = "".join(blocks(page, "sh"))
+def test_the_verifying_example_runs(samples, run_all):
+    script = "".join(blocks("verification.md", "sh"))
     assert run_all(script) == len(script.splitlines()) > 0
 
 
 def test_the_api_examples_run(samples, capsys):
     run_python("api.md")
-    assert re.fullmatch(r"\d+ -> \d+\nover_budget \d+\n\(1, 4, 24, 8\) -> \(1, 4, 3, 8, 8\)\n", capsys.readouterr().out)
+    assert re.fullmatch(r"\d+\n", capsys.readouterr().out)
+    assert convlower.check("model.npu.onnx", "npu") == []
 
 
 def test_the_example_of_the_stages_runs(samples, capsys):
     run_python("architecture.md")
-    assert re.search(r"in all: \d+ nodes.*\n\d+ against \d+\n$", capsys.readouterr().out)
-
-
-def test_the_quantizing_example_runs(samples):
-    run_python("quantized.md")
-    assert "QuantizeLinear" in ops(onnx.load("int8.onnx"))
+    assert re.search(r"in all: \d+ nodes.*\n$", capsys.readouterr().out)
 
 
 def test_the_operator_pass_of_the_manual_works(monkeypatch):

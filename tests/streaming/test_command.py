@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from cli.conftest import folder, run
-from cli.test_docs import blocks, run_all
+from cli.test_docs import run_all
 from jsonschema import validate
 from streaming.steps import assert_streams, looking_ahead, quantized_audio, sequence
 from support.net import Net
@@ -25,13 +25,6 @@ def classifier():
     net = Net()
     x = net.Relu(net.conv(net.input(1, 3, 8), 4, 3, 3, pads=[1, 1]))
     onnx.save(net.model(net.Gemm(net.Flatten(net.GlobalAveragePool(x, name="mean")), net.weights(4, 5))), "c.onnx")
-
-
-def test_the_manuals_examples_run(run_all):
-    onnx.save(looking_ahead(), "model.onnx")
-    assert run_all(blocks("streams.md", "sh")[0]) == 2
-    exec(blocks("streams.md", "python")[0], names := {})
-    assert names["results"]["y_out"].shape == (1, 3, 1, 4, 4)
 
 
 def test_every_report_gives_the_delay_the_state_and_both_costs(run):

@@ -93,3 +93,5 @@ def test_a_step_takes_every_rewrite_that_may_pay():
     step = step_of(model, "x:2", on=convlower.load_target("hexagon"))
     bold = convlower.compile(model, "hexagon", stream="x:2", verify=False)
     assert bold.report.after.cycles < convlower.compile(step, "hexagon", verify=False).report.after.cycles
+    split = convlower.compile(model, "hexagon", stream="x:2", split=True, verify=False)
+    assert split.report.after.cycles == bold.report.after.cycles
