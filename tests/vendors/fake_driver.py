@@ -50,7 +50,7 @@ def build(job):
             "name": f"{node.name}_fused",
             "op": node.op_type,
             "on_cpu": bool(nodes[node.name] & cpu),
-            "cycles": max(prices.get(word, 10) for word in nodes[node.name]),
+            "cycles": max((prices[word] for word in nodes[node.name] & {*prices}), default=10),
         }
         for node in graph.node
     ]

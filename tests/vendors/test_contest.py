@@ -110,6 +110,12 @@ def test_a_fault_that_no_plan_avoids_leaves_all_such_layers_as_they_are(tool):
     assert next(each.candidate for each in trials[1:] if each.verdict.builds) == "the default, 7 nodes kept"
 
 
+def test_a_next_plan_that_costs_the_same_is_passed_for_the_one_after_it(tool):
+    tool(prices={"*": 0})
+    trials = compiled(blocks(1), verify=False, optimize=False).report.vendor.trials
+    assert [each.candidate for each in trials].count("the default, block0 replanned") > 1
+
+
 def test_changes_that_gain_nothing_are_given_up(tool):
     tool(prices={"Conv9": 10**6}, table=False)
     trials = compiled(blocks(5), verify=False, optimize=False).report.vendor.trials
@@ -165,7 +171,8 @@ def test_a_candidate_that_fails_verification_or_a_budget_is_passed_over(tool, mo
 
     def sabotaged(*arguments):
         model = write_graph(*arguments)
-        next(node for node in model.skeleton.graph.node if node.op_type == "Relu").op_type = "Abs"
+        for node in model.skeleton.graph.node:
+            node.op_type = node.op_type.replace("Relu", "Abs")
         return model
 
     monkeypatch.setattr(pipeline, "write_graph", sabotaged)

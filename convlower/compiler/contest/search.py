@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -22,6 +22,7 @@ from convlower.vendors.ranking import Rank, improves, rank
 
 _MENDING_ROUNDS = 4
 _SINGLE_CHANGES = 12  # For one strategy.
+_PLANS_IN_A_ROW = 3
 _MISSES = 6  # After this many changes in a row that gain nothing, the strategy is given up.
 _LEAST_SHARE = 0.03  # Of the cost. A layer with less is not worth a build, while its candidate wins.
 
@@ -101,6 +102,17 @@ class Search:
     def _standing(self, trial: Trial) -> tuple[bool, Rank]:
         return not improves(trial.verdict, self.source.verdict), rank(trial.verdict)
 
+    def _changed(self, base: Trial, nodes: Collection[str], keep: bool) -> Trial | None:
+        """With these nodes as the source has them; or on their next plans that make a difference to the tool."""
+        if keep:
+            return self._trial(replace(base.recipe, keeping=base.recipe.keeping.union(nodes)))
+        trial: Trial | None = base
+        for _ in range(_PLANS_IN_A_ROW):
+            if trial and _is_alike(trial.verdict, base.verdict):
+                plans = {(each.node, each.label) for each in trial.decisions if each.node in nodes}
+                trial = self._trial(replace(trial.recipe, avoiding=trial.recipe.avoiding | plans))
+        return trial
+
     # Candidates that fail
 
     def _mended(self, trial: Trial) -> Trial:
@@ -117,12 +129,12 @@ class Search:
             if blamed:  # A network repeats its blocks, and so its faults.
                 kinds = {(each.op, each.label) for each in at_fault}
                 at_fault = [each for each in trial.decisions if (each.op, each.label) in kinds]
-            again = blamed.issuperset(each.node for each in at_fault if each.node in nodes)
-            recipe = _changed(trial.recipe, at_fault, keeping={each.node for each in at_fault if again})
-            if recipe == trial.recipe:
+            names = {each.node for each in at_fault}
+            again = blamed.issuperset(names.intersection(nodes)) and any(each.rewritten for each in at_fault)
+            changed = self._changed(trial, names, keep=again)
+            if changed is None or changed.recipe == trial.recipe:
                 break
-            blamed.update(each.node for each in at_fault)
-            trial = self._trial(recipe) or trial
+            blamed, trial = blamed | names, changed
         return trial
 
     def _on_piece(self, piece: StoredModel) -> Verdict | None:
@@ -143,9 +155,7 @@ class Search:
         singles = (([each], keep) for each in self._suspects(best) for keep in _remedies(each))
         misses = 0
         for decisions, keep in (*changes, *islice(singles, _SINGLE_CHANGES)):
-            nodes = {each.node for each in decisions}
-            current = [each for each in best.decisions if each.node in nodes]
-            trial = self._trial(_changed(best.recipe, current, keeping=nodes if keep else ()))
+            trial = self._changed(best, {each.node for each in decisions}, keep)
             if trial and self._standing(trial) < self._standing(best):
                 best, misses = trial, 0
             elif trial and trial.verdict is not best.verdict:
@@ -179,7 +189,5 @@ def _remedies(decision: Decision) -> list[bool]:
     return [True] * decision.rewritten + [False] * decision.has_rival
 
 
-def _changed(recipe: Recipe, decisions: Iterable[Decision], keeping: Collection[str]) -> Recipe:
-    """With other plans for these nodes, but for those that are to be kept."""
-    avoiding = {(each.node, each.label) for each in decisions if each.node not in keeping}
-    return replace(recipe, avoiding=recipe.avoiding | avoiding, keeping=recipe.keeping.union(keeping))
+def _is_alike(one: Verdict, other: Verdict) -> bool:
+    return one is other or (one.sound and rank(one) == rank(other))
