@@ -22,7 +22,7 @@ def comparisons(vendor: VendorReport) -> Iterator[Comparison]:
         unit = "milliseconds" if result.cycles is None else "cycles, with data movement"
         yield Comparison(f"vendor's est. {unit}", cost(source), cost(result), *change(source.cost, result.cost))
     before, after = (f"{sum(each.cpu_ops.values()):,}" if each.builds else "-" for each in (source, result))
-    yield Comparison("operators on the CPU", before, after, "", "plain")
+    yield Comparison("operators that it puts on the CPU", before, after, "", "plain")
 
 
 def remarks(vendor: VendorReport) -> Iterator[Remark]:
