@@ -39,7 +39,7 @@ def permuted(b: Builder, x: View) -> Value:
     if b.device.op_limits("Transpose"):
         spellings.append(partial(_by_block_moves, x=x, with_transpose=True))
     if b.device.target.timing:  # A vendor's compiler may make something dear of the shortest spelling.
-        spellings.insert(0, partial(cheapest, spellings=tuple(spellings)))
+        spellings = [partial(cheapest, spellings=spellings)]
     if not b.device.always_runs("Transpose"):
         spellings.append(partial(_by_block_moves, x=x, with_transpose=False))
     return most_on_npu(b, spellings)

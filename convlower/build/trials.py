@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import reduce
 from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
@@ -59,14 +58,21 @@ def by_trial(
 def cheapest(b: Builder, spellings: Sequence[Spelling[T]]) -> T | None:
     """Run the spelling that puts the fewest nodes on the host, and then costs least. None if none of them applies."""
     tried: list[tuple[_Trial, T]] = []
+    declines = []
     for spelling in spellings:
         trial = _Trial(b)
-        with suppress(Decline):
+        try:
             if (result := spelling(trial.builder)) is not None:
                 tried.append((trial, result))
+        except Decline as decline:
+            declines.append(decline)
+    if declines and not tried:
+        raise declines[0]
     if not tried:
         return None
-    trial, result = min(tried, key=lambda each: (each[0].on_host, each[0].price()))
+    fewest = min(trial.on_host for trial, _ in tried)
+    rivals = [each for each in tried if each[0].on_host == fewest]
+    trial, result = min(rivals, key=lambda each: each[0].price()) if rivals[1:] else rivals[0]
     trial.commit()
     return result
 

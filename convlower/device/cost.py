@@ -102,7 +102,9 @@ def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
     if layer.group_in == 1:
         per_cycle = max(per_cycle, array.depthwise_lanes or array.output_lanes)
     if target.timing:
-        return Cost(nodes=1, cycles=int(work // per_cycle * target.timing.fastest_pass))
+        prices = target.timing.lowest_for_a_conv
+        moving = moved * target.memory.element_bytes * min(prices.read, prices.write)
+        return Cost(nodes=1, cycles=int(max(work // per_cycle * prices.compute, moving)))
     return Cost(nodes=1, cycles=total_cycles(work // per_cycle, moved * target.memory.element_bytes, 0, target))
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from copy import copy
 from typing import NamedTuple
 
 from convlower.device.quantities import matches
 from convlower.device.stand_ins import stand_ins
-from convlower.device.work import Work, Workshop
-from convlower.graph.ir import Graph, Node, is_static
+from convlower.device.work import Work, Workshop, joined_channels
+from convlower.graph.ir import Graph, Node, Value, is_static
 from convlower.graph.ops import Trait, has, qualified_name
 from convlower.layers import Conv, windows
 from convlower.profile import Target
@@ -34,6 +34,7 @@ class Stopwatch:
         self._timing = target.timing
         self._workshop = Workshop(target.timing, target.array, target.memory.element_bytes)
         self._rates: dict[str, list[OpRate]] = {}
+        self._charges: dict[Hashable, tuple[Charge, ...]] = {}  # Of the many nodes in a search, few differ.
 
     def estimate(self, node: Node) -> Estimate | None:
         """None if no rate suits the node, or if some of its sizes are not known."""
@@ -51,8 +52,11 @@ class Stopwatch:
 
     def charges(self, node: Node) -> list[Charge]:
         """One for each node that runs in its place. Nothing if some of those have no rate."""
-        found = [self._charge(each) for each in stand_ins(node, self._timing.habits)]
-        return [each for each in found if each] if all(found) else []
+        key = _likeness(node)
+        if (known := self._charges.get(key)) is None:
+            found = [self._charge(each) for each in stand_ins(node, self._timing.habits)]
+            known = self._charges[key] = tuple(each for each in found if each) if all(found) else ()
+        return list(known)
 
     def _charge(self, node: Node) -> Charge | None:
         op = qualified_name(node)
@@ -107,6 +111,19 @@ def is_folded(node: Node) -> bool:
     return (
         len(before) != len(after) and before[:2] == after[:2] and _rows_and_columns(before) == _rows_and_columns(after)
     )
+
+
+def _likeness(node: Node) -> Hashable:
+    """All that a rate may depend on: everything about the node but the values of its constants."""
+    operands = tuple(
+        value and (value.shape, value.dtype, value.quant, value.constant, _origin(value)) for value in node.inputs
+    )
+    attrs = repr({name: value for name, value in node.attrs.items() if not isinstance(value, Graph)})
+    return node.domain, node.op, attrs, operands, tuple(value.shape for value in node.outputs)
+
+
+def _origin(value: Value) -> Hashable:
+    return value.producer and (value.producer.op, repr(value.producer.attrs.get("perm")), joined_channels(value))
 
 
 def _spelled_out(node: Node) -> Node:

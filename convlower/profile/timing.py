@@ -47,7 +47,7 @@ class Prices(Section):
 
 
 class OpRate(Pattern):
-    """What some nodes cost. Among `ops`, `input` and `output` stand for the model's own."""
+    """What some nodes cost, whatever their constants hold. Among `ops`, `input` and `output` are the model's own."""
 
     overlap: Switch = False
     """Whether a node takes the longer of its computing and its transfers. Otherwise it takes their sum."""
@@ -89,6 +89,7 @@ class Timing(Section):
     """The first that suits a node gives its cycles. A node that none suits costs what it would on an ideal device."""
 
     @cached_property
-    def fastest_pass(self) -> float:
-        """No Conv takes fewer cycles for each pass of a full array."""
-        return min((rate.cycles.compute for rate in self.rates if "Conv" in rate.ops), default=0)
+    def lowest_for_a_conv(self) -> Prices:
+        """No Conv pays less for any part of its work."""
+        prices = [rate.cycles for rate in self.rates if "Conv" in rate.ops] or [Prices()]
+        return Prices(**{name: min(getattr(each, name) for each in prices) for name in Prices.model_fields})
