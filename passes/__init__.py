@@ -60,6 +60,7 @@ _FOR_WINDOWS = (
     depth.frames_as_rows,
     depth.frames_in_bands,
     depth.depth_as_channels,
+    gathering.gather_taps_of_clip,
     transposed.transposed_by_phases,
     means.mean_as_conv,
     means.mend_borders,

@@ -246,7 +246,7 @@ avoid:
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 32}
 memory: {bytes_per_cycle: 6.14}
 cost:
-  error: 0.02
+  error: 0.01
   node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
   single_sums: true  # its toolchain quantizes, and would round each partial sum
   reshape_moves_data: true
@@ -263,30 +263,30 @@ timing:
   largest_stride: 7
   rates:
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 16}},  # cut, and joined again
-       cycles: {start: 7350, compute: 0.901}, error: 0.17}
+       cycles: {compute: 1.1, read: 0.0407}, error: 0.18}
     - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
-       cycles: {start: 29.1, compute: 1, read: 0.165, write: 0.144, weight: 0.159}, error: 0.02}
+       cycles: {start: 23.6, compute: 1, read: 0.164, write: 0.147, weight: 0.162}, error: 0.02}
     - {ops: [Conv], overlap: true,
-       cycles: {start: 31, compute: 1.03, read: 0.05, write: 0.05, weight: 0.05}, error: 0.46}
+       cycles: {start: 109, compute: 1.03, read: 0.05, write: 0.05, weight: 0.05}, error: 0.40}
     - {ops: [ConvTranspose, DepthToSpace], overlap: true,
-       cycles: {start: 257, compute: 1, read: 0.163, write: 0.163, weight: 0.163}, error: 0.02}
+       cycles: {start: 436, compute: 1, read: 0.163, write: 0.163, weight: 0.163}, error: 0.01}
     - {ops: [Gemm, MatMul], overlap: true,
-       cycles: {start: 1710, compute: 1, read: 0.23, write: 0.18}, error: 0.15}
+       cycles: {start: 1690, compute: 1, read: 0.231, write: 0.18}, error: 0.16}
     - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
-       cycles: {read: 0.302}, error: 0.19}
+       cycles: {read: 0.305}, error: 0.20}
     - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
-       cycles: {compute: 0.0607, read: 0.0386}, error: 0.22}
+       cycles: {read: 0.0414}, error: 0.28}
     - {ops: [AveragePool], overlap: true,
-       cycles: {compute: 0.979, read: 0.163, write: 0.163, weight: 0.163}, error: 0.02}
+       cycles: {start: 8.98, compute: 0.99, read: 0.163, write: 0.163, weight: 0.163}, error: 0.01}
     - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
-       cycles: {compute: 1, read: 0.0777, write: 4.35, weight: 0.163}, error: 0.23}
+       cycles: {compute: 1, read: 0.0771, write: 5.14, weight: 0.163}, error: 0.27}
     - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
-       cycles: {compute: 0.00568, read: 0.0419}, error: 0.47}
-    - {ops: [MaxPool, Resize], cycles: {compute: 0.127, read: 0.0383, write: 0.00552}, error: 0.13}
-    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 25.6, read: 0.045, write: 0.00881}, error: 0.03}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.035}, error: 0.35}
-    - {ops: [Transpose], cycles: {start: 482, read: 0.0206, write: 0.0113}, error: 0.39}
-    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0373}, error: 0.18}
+       cycles: {compute: 0.00418, read: 0.0564}, error: 0.50}
+    - {ops: [MaxPool, Resize], cycles: {compute: 0.0913, read: 0.0407, write: 0.00251}, error: 0.20}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 33.5, read: 0.0525}, error: 0.06}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 20.7, read: 0.0407}, error: 0.29}
+    - {ops: [Transpose], cycles: {start: 232, read: 0.0407}, error: 0.43}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0407}, error: 0.20}
     - {ops: [input, output], when: {input.rank: {none_of: [4]}},
-       cycles: {start: 5.21, read: 0.0266, write: 0.0256}, error: 0.77}
-    - {cycles: {compute: 5.16, read: 0.0538}, error: 0.57}
+       cycles: {read: 0.0407, write: 0.00934}, error: 0.20}
+    - {cycles: {compute: 5.1, read: 0.0539}, error: 0.59}

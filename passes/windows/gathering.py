@@ -35,10 +35,22 @@ def gather_taps(conv: Conv, device: Device) -> Iterator[Plan]:
             yield plan(f"{count} {name} gathered by a Conv", _with_taps_gathered, index, count)
 
 
+@window_pass(Conv, Stage.FORM, again=True)
+def gather_taps_of_clip(conv: Conv, device: Device) -> Iterator[Plan]:
+    """Before a clip is cut into frames, so that each frame is gathered once, however many outputs read it."""
+    array, settings = device.array, device.settings
+    if array is None or device.target.timing is None or settings.conv3d != "auto" or not settings.optimize:
+        return
+    if len(conv.axes) == 3 and not conv.transposed and conv.groups == 1:
+        depth, _, columns = conv.kernel
+        if min(depth, columns) > 1 and conv.group_in * columns <= array.input_lanes:
+            yield plan(f"{columns} columns gathered by a Conv", _with_taps_gathered, 2, columns)
+
+
 def gathered(b: Builder, conv: Conv, x: Tensor, axes: Sequence[Axis]) -> Tensor:
     """What each window of `axes` sees of the layer's input, as channels in the order (tap, channel)."""
     kernel, channels = [axis.kernel for axis in axes], conv.in_channels
-    one_hot = np.eye(prod(kernel) * channels).reshape(-1, *kernel, channels).transpose(0, 3, 1, 2)
+    one_hot = np.moveaxis(np.eye(prod(kernel) * channels).reshape(-1, *kernel, channels), -1, 1)
     gather = Conv(
         batch=conv.batch,
         groups=1,
@@ -51,6 +63,8 @@ def gathered(b: Builder, conv: Conv, x: Tensor, axes: Sequence[Axis]) -> Tensor:
         filters=pattern_filters("gather", one_hot, 1, x),
         epilogue=Epilogue(x.quant) if x.quant else None,
     )
+    if not gather.ordinary:
+        return b.apply(gather, x)
     if any(min(axis.pads) < 0 for axis in axes) or not b.device.takes(gather):
         x, gather = b.apply_pads(x, axes), gather.unpadded()
     return b.place(gather, x)
