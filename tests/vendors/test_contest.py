@@ -171,8 +171,9 @@ def test_a_candidate_that_fails_verification_or_a_budget_is_passed_over(tool, mo
 
     def sabotaged(*arguments):
         model = write_graph(*arguments)
-        for node in model.skeleton.graph.node:
-            node.op_type = node.op_type.replace("Relu", "Abs")
+        graph = model.skeleton.graph
+        graph.node[-1].output[0] = "right"
+        graph.node.append(onnx.helper.make_node("Neg", ["right"], [graph.output[0].name], "wrong"))
         return model
 
     monkeypatch.setattr(pipeline, "write_graph", sabotaged)
