@@ -16,10 +16,6 @@ HEADINGS = {
     "Pattern": "Patterns",
     "Memory": "Memory",
     "MacArray": "Array",
-    "Timing": "Timing",
-    "Tile": "Tile",
-    "OpRate": "Rates",
-    "Prices": "Prices",
     "Overheads": "Cost",
     "Weights": "Weights",
     "Sweep": "Sweep",
@@ -32,6 +28,8 @@ PAGE = Path(__file__).with_name("profiles.template").read_text(encoding="utf-8")
 
 def spell(value: dict) -> str:
     """What may be written for a key."""
+    if value.get("$ref", "").endswith("/Timing"):  # A script writes it, so its keys are left to the schema.
+        return "[fitted](cost-model.md#fitted-cycles); its keys are in the [schema](profile.schema.json)"
     if "$ref" in value:
         heading = HEADINGS.get(value["$ref"].rpartition("/")[2])
         return f"[{heading.lower()}](#{heading.lower().replace(' ', '-')})" if heading else "limit"
@@ -53,7 +51,7 @@ def spell(value: dict) -> str:
 def table(section: dict) -> str:
     rows = ["| Key | Value | Meaning |", "|---|---|---|"]
     for key, value in section["properties"].items():
-        meaning = value["description"].replace("\n\n", "\n").replace("\n- ", "<br>")
+        meaning = value["description"].replace("\n\n", "\n").replace("\n- ", "<br>").replace("\n", " ")
         if key in section.get("required", ()):
             meaning += " Required."
         if "default" in value:
@@ -69,7 +67,7 @@ def render() -> dict[str, str]:
     for name, heading in HEADINGS.items():
         keys += [f"### {heading}", schema["$defs"][name]["description"], table(schema["$defs"][name])]
     builtins = [
-        f"| `{target.name}` | {target.description} | {target.stated_evidence} | {target.sdk_version or ''} |"
+        f"| `{target.name}` | {target.description} | `{target.evidence}` | {target.sdk_version or ''} |"
         for target in map(load_target, builtin_names())
     ]
     page = PAGE.format(

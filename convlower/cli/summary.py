@@ -61,9 +61,7 @@ def of_check(
     yield from _off_npu(placement, verbose)
     yield []
     if stuck := sum(not each.mendable for each in violations):
-        yield [
-            Toned(f"`convlower compile` mends {len(violations) - stuck:,} of them, and cannot mend {stuck:,}.", "bad")
-        ]
+        yield [Toned(f"`convlower compile` cannot mend {stuck:,} of them.", "bad")]
     else:
         yield [Toned("`convlower compile` mends all of them.", "good")]
 

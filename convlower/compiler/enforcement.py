@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from convlower.compiler.options import Options
 from convlower.errors import BudgetError, Decline, InputError, NeedsSizes, NotLegalError, TooManyNodes
 from convlower.report import Report
-from convlower.report.refusals import refusal_lines
+from convlower.report.phrases import counted
+from convlower.report.refusals import broken_limit, refusal_lines
 from convlower.support.text import printable
 
 
@@ -16,7 +17,9 @@ def refuse_mendable_by_options(report: Report, refusals: Mapping[str, Decline], 
     violations = report.violations
     for each in violations:
         if isinstance(refusals.get(each.node), NeedsSizes):
-            raise InputError(printable(f"{each} (symbolic inputs: {', '.join(symbolic_inputs)})"))
+            advice = f"the model has symbolic sizes; give those of {', '.join(symbolic_inputs)} with --input-shape"
+            cause = f"{each.node} ({each.op}): {broken_limit(each.limit, each.allowed, each.observed)}"
+            raise InputError(f"{printable(advice)}\n  {printable(cause)}")
     for each in violations:
         if isinstance(refusals.get(each.node), TooManyNodes):
             raise BudgetError(printable(f"{each.node} ({each.op}): {each.reason}; --max-nodes raises the budget"))
@@ -36,12 +39,13 @@ def refuse_overspending(report: Report, options: Options) -> None:
         if largest := max(report.layers, key=lambda each: each.after.nodes, default=None):
             message += f"; the most are for {largest.name} ({largest.op}), which takes {largest.after.nodes:,}"
         raise BudgetError(printable(message))
+    # A budget promises, so an operator that may be on the host counts as if it were.
+    off_npu = len(report.host) + len(report.unknown_place)
     budgets = (
-        ("estimated cycles", figures.cycles, "--max-cycles", options.max_cycles),
-        ("weight bytes", figures.weight_bytes, "--max-weight-bytes", options.max_weight_bytes),
-        # A budget promises, so an operator that may be on the host counts as if it were.
-        ("operators on the host", len(report.host) + len(report.unknown_place), "--max-host-ops", options.max_host_ops),
+        ("estimated cycle", "", figures.cycles, "--max-cycles", options.max_cycles),
+        ("weight byte", "", figures.weight_bytes, "--max-weight-bytes", options.max_weight_bytes),
+        ("operator", " on the host", off_npu, "--max-host-ops", options.max_host_ops),
     )
-    for what, figure, option, budget in budgets:
+    for noun, where, figure, option, budget in budgets:
         if budget is not None and figure is not None and figure > budget:
-            raise BudgetError(f"the lowered model has {figure:,} {what}, and {option} is {budget:,}")
+            raise BudgetError(f"the lowered model has {counted(figure, noun)}{where}, and {option} is {budget:,}")

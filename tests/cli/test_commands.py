@@ -40,7 +40,7 @@ def test_check_says_what_compile_cannot_mend(run):
     document = json.loads(run("check tanh.onnx -t strict.yaml --json -v", status=1).stdout)
     assert document["legal"] is False
     stuck = [each for each in document["violations"] if not each["mendable"]]
-    assert f"cannot mend {len(stuck)}." in shown
+    assert f"cannot mend {len(stuck)} of them." in shown
     assert list(stuck[0]) == ["node", "op", "limit", "allowed", "observed", "mendable", "reason"]
     assert (stuck[0]["node"], stuck[0]["limit"]) == ("conv.act", "ops.Tanh")
 

@@ -191,7 +191,7 @@ def test_sizes_that_are_not_known():
     assert [each.limit for each in convlower.check(by_data, target(tensor={"unknown_sizes": False}))] == [
         "tensor.unknown_sizes"
     ]
-    with pytest.raises(convlower.InputError, match=r"tensor\.symbolic_inputs.*--input-shape"):
+    with pytest.raises(convlower.InputError, match=r"of x with --input-shape\n.*tensor\.symbolic_inputs"):
         convlower.compile(single(lambda net, x: net.Relu(x), (1, "L")), target(tensor={"symbolic_inputs": False}))
 
 

@@ -23,7 +23,7 @@ def test_the_generated_files_are_current():
 
 def test_the_examples_on_the_page_load(load):
     examples = re.findall(r"```yaml\n(.*?)```", (DOCS / "profiles.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert [load(example).name for example in examples] == ["my-npu", "device", "device", "device"]
+    assert [load(example).name for example in examples] == ["device", "device", "device"]
 
 
 def test_every_key_is_described_and_in_the_fixture():
