@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -116,6 +117,8 @@ class Inference:
         if any(value.dtype is None and value.declared is None for value in node.operands):
             return [onnx.TypeProto()] * len(node.outputs)
         types = {value.name: write_type(value) for value in node.reads()}
+        if node.op == "STFT" and len(shape := (signal := node.operands[0]).shape or ()) == 2:  # As PyTorch writes it.
+            types[signal.name] = write_type(replace(signal, shape=(*shape, 1)))
         data = {v.name: v.data for v in node.operands if v.data is not None and is_small(v.data)}
         if node.op == "Pad" and (axes := node.input(3)) is not None and axes.dtype == np.int32 and axes.name in data:
             data[axes.name] = data[axes.name].astype(np.int64)  # The schema allows int32, which inference cannot read.

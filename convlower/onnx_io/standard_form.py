@@ -12,7 +12,7 @@ from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
 from convlower.onnx_io.reader import InputShapes, Replacer
 from convlower.onnx_io.reading import modernised
-from convlower.onnx_io.replacement import Rule
+from convlower.onnx_io.replacement import Replacement, Rule
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 
@@ -25,12 +25,22 @@ def standardised(model: StoredModel, input_shapes: InputShapes | None = None) ->
     rules: list[Rule] = [fused.unfuse] if any(fused.is_fused(node, model.opset) for node in nodes_of(model)) else []
     if has_integers := any(map(qoperators.is_qoperator, nodes_of(model))):
         rules += [qoperators.computed_in_float, qoperators.moved_in_float]
+    if any(node.op_type == "STFT" for node in nodes_of(model)):
+        rules.append(_stft_of_three_axes)
     if rules:
         model = model.fork()
         Replacer(model, rules).read(input_shapes or {}, pin_batch=True)
     if has_integers and any(node.op_type == "DequantizeLinear" and node.attribute for node in nodes_of(model)):
         return modernised(model, FIRST_PER_AXIS_QDQ)
     return modernised(model)
+
+
+def _stft_of_three_axes(new: Replacement) -> list[NodeProto] | None:
+    """PyTorch leaves out a real signal's last axis. onnxruntime runs that, but ONNX does not allow it."""
+    if new.node.op_type != "STFT" or new.node.domain or new.rank(0) != 2:
+        return None
+    signal = new.emit("Unsqueeze", new.input(0), axes=[2])
+    return new.finish(new.emit_main("STFT", [signal, *new.node.input[1:]], new.node.attribute))
 
 
 def mark_counterparts(graph: Graph, source: StoredModel) -> None:
