@@ -27,8 +27,9 @@ def run(session: onnxruntime.InferenceSession, sequences: dict[str, np.ndarray])
 
     # States and flags start as zeros, or as their zero points.
     feed = {name: to_lowered(name, array) for name, array in sequences.items() if name not in stream["inputs"]}
+    own = {*stream["ended"].values(), *(before for before, _ in stream["state"])}
     for each in session.get_inputs():
-        if each.name not in sequences:
+        if each.name in own:
             dtype = each.type.removeprefix("tensor(").removesuffix(")")
             zero = stream["zero_points"].get(each.name, 0)
             feed[each.name] = np.full(each.shape, zero, "float32" if dtype == "float" else dtype)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import lcm
 
-from convlower.errors import Decline
+from convlower.errors import Decline, ModelError
 from convlower.graph.ir import UNKNOWN, Graph, Node, Value, is_static
 from convlower.streaming.emitter import Emitter, shape_of, with_size
 from convlower.streaming.lengths import Length
@@ -33,11 +33,22 @@ class Time:
 
     axis: int
     length: Length
-    field: Fraction = Fraction(1)  # How many input positions lie between the first and the last that a position sees.
+    # The first and the last input position that a position sees, counted from the one that is level with it.
+    first_seen: Fraction = Fraction(0)
+    last_seen: Fraction = Fraction(0)
     slides: bool = False  # It comes of a mean over time: the source has one position, and a stream one for each.
 
     def on(self, axis: int) -> Time:
         return replace(self, axis=axis)
+
+    def seeing(self, first: Fraction, last: Fraction) -> Time:
+        """Of a result that reads from `first` to `last` input positions ahead of itself."""
+        return replace(self, first_seen=self.first_seen + first, last_seen=self.last_seen + last)
+
+    @property
+    def field(self) -> Fraction:
+        """The receptive field, in input positions. It reaches to the position itself, so a shift counts."""
+        return max(self.last_seen, Fraction(0)) - min(self.first_seen, Fraction(0)) + 1
 
 
 @dataclass(frozen=True)
@@ -68,11 +79,14 @@ class Timeline:
         def positions(time: Time) -> int:
             return time.length.at(lengths[time.length.input])
 
-        copies, nodes = {value: self.sized_value(value, positions) for value in self.graph.inputs}, []
+        copies, nodes = {x: self.sized_value(x, positions) for x in self.graph.inputs if x in self.times}, []
         for node in self.graph.nodes:
-            nodes.append(self.sized(node, [value and copies.get(value, value) for value in node.inputs], positions))
-            copies.update(zip(node.outputs, nodes[-1].outputs, strict=True))
-        return Graph(nodes, [copies[each] for each in self.graph.inputs], [copies[each] for each in self.graph.outputs])
+            if any(value in copies for value in node.operands):
+                nodes.append(self.sized(node, [value and copies.get(value, value) for value in node.inputs], positions))
+                copies.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+            else:  # Values without time are not copied, since an If or a Loop may hold on to them.
+                nodes.append(node)
+        return Graph(nodes, [copies.get(x, x) for x in self.graph.inputs], [copies[y] for y in self.graph.outputs])
 
 
 Rule = Callable[["Follower", Node], Time | Sequence[Time]]
@@ -87,13 +101,16 @@ class Follower:
         self.times = {value: Time(axes[value.name], Length(value.name)) for value in graph.inputs if value.name in axes}
         self.clip = {value.name: shape_of(value)[time.axis] for value, time in self.times.items()}
         self.readers = graph.readers()
+        self.steadied: dict[tuple[Value, int], Value] = {}  # What time_rules/steady.py has made so far.
         # For each input, the first of those that it meets, and how many positions it has for each of that one's.
         self._paces = {name: (name, Fraction(1)) for name in axes}
 
     def follow(self, node: Node) -> None:
-        """Raises CannotStream."""
+        """Raises CannotStream; or ModelError, if a clip that we chose is too short to tell time from a unit axis."""
         self.emit.origin = node.name
         self._follow(node)
+        if self.any_length and any(self.positions(self.times[y]) < 2 for y in node.outputs if y in self.times):
+            raise ModelError(f"node {node.name!r} is left with one position")
 
     def _follow(self, node: Node) -> None:
         if any(value in self.times for value in node.reads()):
@@ -118,8 +135,13 @@ class Follower:
         if group == other and ratio != 1:
             raise CannotStream("its operands come at different rates, so they are of one length only in this clip")
         self._paces |= {name: (group, own * ratio) for name, (root, own) in self._paces.items() if root == other}
-        seen = second.field * second.length.rate / first.length.rate
-        return replace(first, field=max(first.field, seen), slides=first.slides and second.slides)
+        scale = second.length.rate / first.length.rate
+        return replace(
+            first,
+            first_seen=min(first.first_seen, second.first_seen * scale),
+            last_seen=max(first.last_seen, second.last_seen * scale),
+            slides=first.slides and second.slides,
+        )
 
     def timeline(self, outputs: Sequence[Value]) -> Timeline:
         graph = Graph(self._nodes, self._graph.inputs, list(outputs), self._graph.name)

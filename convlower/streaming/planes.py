@@ -1,7 +1,8 @@
 """A step's 1-D layers as 2-D ones, on `[N, C, 1, T]`.
 
 That is how their state is held, and how devices run them. Left as they are, each would have reshapes around it. And
-Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`, so such an input is taken as 2-D too.
+Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`. So such a chunk is taken as 2-D too, and
+the operators that lead up to a layer with one position are lifted with it.
 """
 
 from __future__ import annotations
@@ -11,12 +12,14 @@ from dataclasses import replace
 from typing import Any
 
 from convlower.graph.ir import Graph, Node, Shape, Value
-from convlower.graph.ops import ELEMENTWISE, QDQ, is_standard, qualified_name
+from convlower.graph.ops import ELEMENTWISE, QDQ, REDUCTIONS, SOFTMAXES, is_standard, qualified_name
 from convlower.layers import windows
 from convlower.streaming.emitter import Emitter, shape_of
 
-_FIRST_OPERAND_ONLY = (*QDQ, "BatchNormalization", "Slice", "Split", "MaxPool", "AveragePool")
+_FIRST_OPERAND_ONLY = (*QDQ, "BatchNormalization", "Slice", "Split")
 _EVERY_OPERAND = (*ELEMENTWISE, "Concat", "Identity")
+_ALONG_ONE_AXIS = (*SOFTMAXES, "LpNormalization")
+_LISTING_AXES = {"Pad": "pads", **dict.fromkeys(REDUCTIONS, "axes")}  # In this attribute, unless they are computed.
 # What the new axis has in each of a window's attributes.
 _UNIT_WINDOW = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
 
@@ -40,26 +43,18 @@ class Planes:
 
     def lift(self, nodes: Sequence[Node]) -> None:
         """Emit these nodes again."""
+        leading_up = _leading_up_to_layers(nodes)
         for node in nodes:
             self._emit.origin = node.origin
-            if self._is_worth_lifting(node):
+            count = _lifted_operands(node)
+            follows = any(value in self._planes for value in node.operands[:count])
+            if count and (node.op in windows.LOWERABLE or follows or node in leading_up):
                 self._lift(node)
                 continue
             self._emit.add(node)
             shape = node.outputs[0].shape or ()
             if qualified_name(node) == "Reshape" and len(shape) == 3 and node.operands[0].shape == _planar(shape):
                 self._planes[node.outputs[0]] = node.operands[0]
-
-    def _is_worth_lifting(self, node: Node) -> bool:
-        if not is_standard(node) or any(len(value.shape or ()) != 3 for value in node.outputs if value.name):
-            return False
-        if node.op in windows.LOWERABLE:
-            return (
-                not node.outputs[1:]
-                and not node.operands[0].constant
-                and node.attrs.keys().isdisjoint(("auto_pad", "output_shape"))
-            )
-        return any(value in self._planes for value in node.operands[: _lifted_operands(node)])
 
     def _lift(self, node: Node) -> None:
         count = _lifted_operands(node)
@@ -88,10 +83,30 @@ class Planes:
         return self._planes[x]
 
 
+def _leading_up_to_layers(nodes: Sequence[Node]) -> set[Node]:
+    """Those whose results have one position, and reach a layer through nodes that can be lifted."""
+    wanted, found = set[Value](), set[Node]()
+    for node in reversed(nodes):
+        if (count := _lifted_operands(node)) and (node.op in windows.LOWERABLE or wanted.intersection(node.outputs)):
+            wanted.update(value for value in node.operands[:count] if (value.shape or ())[2:] == (1,))
+            if node.op not in QDQ:  # Rounding stays with the operator whose result it rounds.
+                found.add(node)
+    return found
+
+
 def _lifted_operands(node: Node) -> int:
-    """How many of the first operands gain an axis with the node."""
-    if node.op in ("Conv", "ConvTranspose"):
-        return 2
+    """How many of the first operands gain an axis with the node. None do if it cannot be lifted."""
+    if not is_standard(node) or any(len(value.shape or ()) != 3 for value in node.outputs if value.name):
+        return 0
+    if node.op in windows.LOWERABLE:
+        if node.outputs[1:] or node.operands[0].constant or node.attrs.keys() & {"auto_pad", "output_shape"}:
+            return 0
+        return 2 if windows.weight_of(node) else 1
+    if node.op in _ALONG_ONE_AXIS or node.op in _LISTING_AXES:
+        is_spelled_out = node.op in _ALONG_ONE_AXIS or (
+            node.attrs.get(_LISTING_AXES[node.op]) and not node.operands[1:]
+        )
+        return int(bool(is_spelled_out) and (node.operands[0].shape or ())[2:] == (1,))
     if node.op in QDQ:
         return int(_has_simple_scales(node))
     if node.op == "Slice" and "axes" not in node.attrs:
@@ -111,10 +126,15 @@ def _lifted_attributes(node: Node) -> dict[str, Any]:
         begin, end = attrs.get("pads", (0, 0))
         attrs |= {name: (unit, *attrs[name]) for name, unit in _UNIT_WINDOW.items() if name in attrs}
         attrs["pads"] = (0, begin, 0, end)
-    elif node.op == "Slice":
+    elif node.op in ("Slice", *REDUCTIONS):
         attrs["axes"] = tuple(map(_lifted_axis, attrs["axes"]))
     elif node.op in ("Concat", "Split"):
         attrs["axis"] = _lifted_axis(attrs.get("axis", 0))
+    elif node.op == "Pad":
+        pads = attrs["pads"]
+        attrs["pads"] = (*pads[:2], 0, *pads[2:5], 0, pads[5])
+    elif node.op in _ALONG_ONE_AXIS:
+        attrs["axis"] = _lifted_axis(attrs.get("axis", -1))
     return attrs
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import helper
 
 from convlower.graph.ir import Graph, Node, Value, is_static
 from convlower.graph.ops import qualified_name
@@ -23,6 +24,9 @@ def prepare(graph: Graph) -> None:
             _absorb_pad(node)
         elif node.op == "Concat":
             _as_edge_padding(node)
+        elif node.op == "CastLike" and (dtype := node.outputs[0].dtype) is not None:  # It reads no position.
+            node.op, node.inputs = "Cast", node.inputs[:1]
+            node.attrs["to"] = helper.np_dtype_to_tensor_dtype(dtype)
         elif node.op in RECURRENT and node.outputs[1:] and readers[node.outputs[1]]:
             nodes += _last_of_sequence(node)
     graph.nodes = nodes
@@ -46,23 +50,33 @@ def _absorb_pad(conv: Node) -> None:
 
 
 def _as_edge_padding(concat: Node) -> None:
-    """concat(x[:1], ..., x[:1], x) = pad(x, mode="edge"), which is how causal video networks often spell it."""
-    *copies, x = concat.operands
-    if not copies or not all(is_static(value.shape) for value in concat.operands):
+    """concat(x[:1], ..., x, x[-1:], ...) = pad(x, mode="edge"), which is how causal video networks often spell it."""
+    parts = concat.operands
+    if len(parts) < 2 or not all(is_static(part.shape) for part in parts):
         return
-    none, axis = (0,) * len(shape_of(x)), concat.attrs["axis"] % len(shape_of(x))
-    if all(_repeats_first_position(copy, x, axis) for copy in copies):
-        pads = (*with_size(none, axis, sum(shape_of(copy)[axis] for copy in copies)), *none)
-        concat.op, concat.inputs, concat.attrs = "Pad", [x], {"pads": pads, "mode": "edge"}
+    none, axis = (0,) * len(shape_of(parts[0])), concat.attrs["axis"] % len(shape_of(parts[0]))
+    for at, x in enumerate(parts):
+        sides = {0: parts[:at], shape_of(x)[axis] - 1: parts[at + 1 :]}  # By the position that they must repeat.
+        if len(sides) == 2 and all(_repeated(part, x, axis) == edge for edge, side in sides.items() for part in side):
+            begin, end = (with_size(none, axis, sum(shape_of(part)[axis] for part in side)) for side in sides.values())
+            concat.op, concat.inputs, concat.attrs = "Pad", [x], {"pads": (*begin, *end), "mode": "edge"}
+            return
 
 
-def _repeats_first_position(copy: Value, x: Value, axis: int) -> bool:
-    maker = copy.producer
-    while maker and qualified_name(maker) in ("Expand", "Tile"):
-        maker = maker.operands[0].producer
-    if maker is None or qualified_name(maker) != "Slice" or maker.operands != [x]:
-        return False
-    return maker.outputs[0].shape == with_size(shape_of(x), axis, 1) and maker.attrs["starts"] == (0,)
+def _repeated(copy: Value, x: Value, axis: int) -> int | None:
+    """The one position of `x` that `copy` holds throughout, if there is one."""
+    while maker := copy.producer:
+        if qualified_name(maker) in ("Expand", "Tile"):
+            copy = maker.operands[0]
+        elif copy.quant == x.quant and (unrounded := rounded_from(maker)):
+            copy = unrounded
+        else:
+            break
+    if maker is None or qualified_name(maker) != "Slice" or maker.operands != [x] or maker.attrs["starts"][1:]:
+        return None
+    if copy.shape != with_size(shape_of(x), axis, 1):
+        return None
+    return next(iter(range(shape_of(x)[axis])[maker.attrs["starts"][0] :]), None)
 
 
 def _last_of_sequence(layer: Node) -> list[Node]:

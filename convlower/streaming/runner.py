@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from math import gcd
 
 import numpy as np
 
@@ -80,7 +81,9 @@ class Runner:
         self._latest = {name: self._filled(name, 0) for name in record.inputs}
         self._made = {name: self._empty(name, each.axis) for name, each in record.outputs.items()}
         self._pushed, self._given = dict.fromkeys(record.inputs, 0), dict.fromkeys(record.outputs, 0)
-        self._steps, self._recent = 0, dict(self._made)
+        self._steps = 0
+        if self._head:
+            self._head.reset()
 
     def push(self, inputs: Mapping[str, Array]) -> Arrays:
         """More positions of the inputs that stream. Any other input keeps the value that it was last given."""
@@ -119,8 +122,7 @@ class Runner:
             self._given[name] += known[name].shape[each.axis]
         if self._head is None or not any(array.size for array in known.values()):
             return known
-        self._recent = self._head.last_clip(self._recent, known)
-        return known | self._head.run(self._held | self._recent)
+        return known | self._head.push(known, self._held)
 
     def _step(self) -> Arrays:
         feed = dict(self._held)
@@ -167,24 +169,39 @@ class Runner:
 
 
 class _Head:
+    """Its streams may differ in delay and in rate, but their clips must start at the same moment."""
+
     def __init__(self, model: StoredModel, record: StreamRecord) -> None:
-        self._chain, self._axes = as_chain(model), {name: each.axis for name, each in record.outputs.items()}
+        self._chain = as_chain(model)
         self._shapes = {info.name: read_type(info.type)[1] or () for info in true_inputs(model)}
         self._shapes |= {
             name: each.source_shape for name, each in self._chain.manifest.io.items() if name in self._shapes
         }
         if foreign := self._shapes.keys() - {*record.outputs, *(record.clip.keys() - record.inputs.keys())}:
             raise InputError(f"the head takes {min(foreign)!r}, which the step does not give")
+        self._streams = {name: each for name, each in record.outputs.items() if name in self._shapes}
+        if not self._streams:
+            raise InputError("the head takes none of the step's outputs")
+        moments = gcd(*(each.chunk for each in self._streams.values()))  # In a step, at which a clip may start.
+        self._hops = {name: each.chunk // moments for name, each in self._streams.items()}
+        self.reset()
 
-    def last_clip(self, earlier: Arrays, later: Arrays) -> Arrays:
-        axes = {name: axis for name, axis in self._axes.items() if name in self._shapes}
-        joined = {name: np.concatenate([earlier[name], later[name]], axis) for name, axis in axes.items()}
-        return {name: np.split(joined[name], [-self._shapes[name][axis]], axis)[1] for name, axis in axes.items()}
+    def reset(self) -> None:
+        self._recent: Arrays = {}  # From the start of the last whole clip on.
 
-    def run(self, arrays: Arrays) -> Arrays:
-        if any(arrays[name].shape != shape for name, shape in self._shapes.items()):
+    def push(self, known: Arrays, fixed: Arrays) -> Arrays:
+        """Its outputs for the last clip that every stream has completed, if there is one."""
+        recent, hops, clips = self._recent, self._hops, {}
+        for name, each in self._streams.items():
+            recent[name] = np.concatenate([recent[name], known[name]] if name in recent else [known[name]], each.axis)
+        lengths = {name: self._shapes[name][each.axis] for name, each in self._streams.items()}
+        spare = min((recent[name].shape[x.axis] - lengths[name]) // hops[name] for name, x in self._streams.items())
+        if spare < 0:
             return {}
-        return self._chain.run({name: arrays[name] for name in self._chain.manifest.inputs if name in arrays})
+        for name, each in self._streams.items():
+            recent[name] = np.split(recent[name], [spare * hops[name]], each.axis)[1]
+            clips[name] = np.split(recent[name], [lengths[name]], each.axis)[0]
+        return self._chain.run({name: x for name, x in (fixed | clips).items() if name in self._chain.manifest.inputs})
 
 
 def _declared_types(chain: Chain, record: StreamRecord) -> dict[str, tuple[DType | None, Shape]]:
@@ -203,6 +220,9 @@ def _declared_types(chain: Chain, record: StreamRecord) -> dict[str, tuple[DType
             raise ModelError(f"the model's {STREAM_KEY} record names {lacking[0]!r}, which the model lacks")
     if unfed := set(manifest.inputs) - {*inputs, *manifest.optional_inputs}:
         raise ModelError(f"the model's {STREAM_KEY} record does not say what to feed {min(unfed)!r}")
+    for before, after in record.state:  # A host hands it back as it is.
+        if types[before] != types[after] or manifest.io.get(before) != manifest.io.get(after):
+            raise ModelError(f"the step gives {after!r} in another form than it takes {before!r}")
     streams: list[tuple[str, StreamInput | StreamOutput]] = [*record.inputs.items(), *record.outputs.items()]
     for name, each in streams:
         if types[name][1][each.axis :][:1] != (each.chunk,):

@@ -55,9 +55,8 @@ class Sequences:
     def _beyond_field(self, steps: int) -> Lengths:
         """They differ from the clip's by whole chunks, since the model may take no others."""
         timeline, chunks = self.trace.timeline, {name: x.chunk for name, x in self.record.inputs.items()}
-        times = [timeline.times[value] for value in timeline.graph.outputs]
-        clocks = ((time, time.length.input) for time in times)
-        more = max(ceil((time.field - timeline.clip[name]) / chunks[name]) for time, name in clocks)
+        fields = ((time.field, time.length.input) for time in timeline.times.values())
+        more = max(ceil((field - timeline.clip[name]) / chunks[name]) for field, name in fields)
         while True:
             lengths = {name: timeline.clip[name] + (more + steps) * chunk for name, chunk in chunks.items()}
             if all(time.length.at(lengths[time.length.input]) > steps for time in timeline.times.values()):

@@ -92,7 +92,7 @@ def _crop(s: Stepper, node: Node, x: Stream) -> list[Stream] | None:
 @_rule("Conv", "LpPool", "MaxPool", "AveragePool")
 def _window(s: Stepper, node: Node, x: Stream) -> list[Stream] | None:
     """window(x)[t] = the same window, without pads, on the last `span` positions."""
-    if x.axis == 0:
+    if x.axis < 2:
         return None
     layer = _layer(node)
     declared, ceil = layer.axes[x.axis - 2], bool(node.attrs.get("ceil_mode"))

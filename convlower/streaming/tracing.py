@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 import numpy as np
 
@@ -95,6 +95,12 @@ class Trace:
         """The source's outputs that stream, and the streams that the head takes."""
         if self.question.cuts_head and not self._head:
             raise InputError("--stream-head: the whole model streams, so it has no head")
+        if self.question.window and not any(time.slides for time in follower.times.values()):
+            raise InputError("--stream-window: the model takes no mean over time, so it streams exactly without it")
+        if fed := [value.name for value in graph.outputs if value in graph.inputs]:
+            raise InputError(
+                f"--stream: {fed[0]!r} is both an input and an output; export the model without that output"
+            )
         for node, reads in self._head.items():
             if fed := [value.name for value in reads if value in follower.times and value.producer is None]:
                 raise _refusal(node, f"it is part of the head, yet it reads the input {fed[0]!r} itself", [])
@@ -171,13 +177,14 @@ def _with_time_as_batch_opened(question: Question, source: StoredModel, given: I
 
 
 def _at_some_length(source: StoredModel, question: Question) -> Trace:
-    chunks = {name: request.chunk or 1 for name, request in question.requests.items()}
-    faults = []
-    for length in _TRIAL_LENGTHS:
+    """The inputs' lengths are as their chunks; or, failing that, equal."""
+    chunks, faults = tuple(request.chunk or 1 for request in question.requests.values()), []
+    for paces, length in product(dict.fromkeys([chunks, (1,) * len(chunks)]), _TRIAL_LENGTHS):
+        lengths = {name: length * pace for name, pace in zip(question.requests, paces, strict=True)}
         try:
-            return Trace(source, question.at({name: length * chunk for name, chunk in chunks.items()}))
+            return Trace(source, question.at(lengths))
         except ModelError as error:
-            faults.append(f"at {length}, {error}")
+            faults.append(f"at {lengths}, {error}")
     raise InputError(f"--stream found no length that the model takes ({faults[0]}); give one with --input-shape")
 
 

@@ -52,10 +52,8 @@ def verify_step(
 class StreamCheck:
     def __init__(self, sequences: Sequences, step: StoredModel | Chain, tolerance: float | None) -> None:
         self._sequences, self._timeline = sequences, sequences.trace.timeline
-        self._runner, self._standard = (
-            Runner(_without_partial_rounding(step)),
-            Standard.of(self._timeline.graph, tolerance),
-        )
+        self._runner = Runner(_without_partial_rounding(step))
+        self._standard = Standard.of(self._timeline.graph, tolerance)
 
     def verdict(self) -> StreamVerification:
         """Raises VerificationError, which holds the `verification`, unless both ran and agree."""
@@ -134,11 +132,8 @@ class StreamCheck:
     def _nudged(self, feed: Feed) -> Feed:
         """Each value moved by about the model's own rounding."""
         bits = [8 * value.quant.dtype.itemsize for value in self._timeline.times if value.quant]
-        share, rng, nudged = (
-            2.0 ** -min(bits) if bits else self._standard.rounding,
-            np.random.default_rng(0),
-            dict(feed),
-        )
+        share = 2.0 ** -min(bits) if bits else self._standard.rounding
+        rng, nudged = np.random.default_rng(0), dict(feed)
         for name in self._timeline.clip:
             x, signs = feed[name], rng.choice([-1, 1], feed[name].shape)
             if x.dtype.kind == "f":

@@ -8,6 +8,7 @@ from support.net import Net
 from support.targets import NPU, target
 
 import convlower
+from convlower.onnx_io.reading import read_graph
 from convlower.streaming.runner import Runner, record_of
 
 
@@ -36,6 +37,16 @@ def first_frame_again(net, x):
     return net.Concat(first, net.Tile(first, [1, 1, 2]), x, axis=2)
 
 
+def both_edges_again(net, x):
+    x = net.rounded(x, 0.5)
+    first, final = (net.rounded(net.Slice(x, [start], [end], [2]), 0.5) for start, end in ((0, 1), (-1, 2**62)))
+    return net.Concat(first, x, final, final, axis=2)
+
+
+def quantized_level(net):
+    return net.DequantizeLinear(np.full((1, 3, 2), 7, np.int8), 0.5, np.int8(3))
+
+
 # Each takes [1, 3, time], and is followed by its delay.
 LAYERS = {
     "padded, then cropped": (lambda n, x: n.Slice(n.Relu(n.conv(x, 3, 3, 3, pads=[2, 2])), [0], [-2], [2]), 0),
@@ -44,6 +55,11 @@ LAYERS = {
     "Concat of zeros": (lambda n, x: n.conv(n.Concat(np.zeros((1, 3, 2)), x, axis=2), 3, 3, 3), 0),
     "edge, Conv": (lambda n, x: n.conv(padded(n, x, 2, mode="edge"), 3, 3, 3), 0),
     "first frame again": (lambda n, x: n.conv(first_frame_again(n, x), 3, 3, 4), 0),
+    "both edges again": (lambda n, x: n.conv(both_edges_again(n, x), 3, 3, 4), 2),
+    "Concat of a quantized level": (lambda n, x: n.conv(n.Concat(quantized_level(n), x, axis=2), 3, 3, 3), 0),
+    "pool of features": (lambda n, x: n.MaxPool(last(n, centred(n, x)), kernel_shape=[2]), 1),
+    "CastLike": (lambda n, x: n.Add(x, n.CastLike(np.int64([2]), x)), 0),
+    "Einsum with an ellipsis": (lambda n, x: n.Einsum(last(n, x), n.weights(4, 3), equation="...c,dc->d..."), 0),
     "reflect, Conv": (lambda n, x: n.conv(padded(n, x, 2, mode="reflect"), 3, 3, 3), 2),
     "a level, Conv": (lambda n, x: n.conv(padded(n, centred(n, x), 1, 1, 2.5), 3, 3, 3), 2),
     "-inf, MaxPool": (lambda n, x: n.MaxPool(padded(n, x, 1, 1, -np.inf), kernel_shape=[3]), 1),
@@ -150,6 +166,48 @@ def test_a_vector_may_be_joined_to_every_position():
         return net.model(net.conv(net.Concat(voice, x, np.ones((1, 1, length)), axis=1), 2, 6, 3, pads=[1, 1]))
 
     assert_streams(network(13), step_of(network(6), "x:2:2"), [13])
+
+
+def test_a_repeated_vector_may_be_worked_on_before_it_is_joined():
+    def network(length):
+        net = Net()
+        x, voice = centred(net, net.input(1, 3, length)), net.Expand(net.input(1, 1, 3), [1, length, 3])
+        voice = net.rounded(last(net, net.Mul(voice, net.Relu(voice))), 0.5)
+        return net.model(net.LayerNormalization(last(net, net.Add(x, voice)), np.ones((length, 3))))
+
+    assert_streams(network(13), step_of(network(6), "x:2"), [13])
+
+
+def test_a_symbolic_length_is_tried_until_the_strides_leave_several_positions():
+    net = Net()
+    x = net.conv(net.input(1, 1, "time"), 3, 1, 160, strides=[160])
+    model = net.model(net.Unsqueeze(net.Transpose(x, perm=[2, 0, 1]), [1]))
+    assert_streams(model, step_of(model, "x:2"), [500])
+
+
+def test_one_chunk_may_be_given_for_symbolic_inputs_of_one_rate():
+    net = Net()
+    model = net.model(net.Add(net.input(1, 3, "time"), centred(net, net.input(1, 3, "time"))))
+    assert assert_streams(model, step_of(model, "x:2:2", "x1:2"), [5]).inputs["x1"].chunk == 2
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda n, x: n.Relu(last(n, n.Neg(last(n, x)))),
+        lambda n, x: n.Softmax(x, axis=1),
+        lambda n, x: n.ReduceMax(x, axes=[-2]),
+        lambda n, x: n.Pad(x, [0, 1, 0, 0, -1, 0]),
+    ],
+)
+def test_no_operator_but_a_move_gives_a_layer_one_position_on_three_axes(layer):
+    """Rockchip's compiler would never finish with the Reshape between them."""
+    net = Net()
+    x = net.input(1, 3, "time")
+    model = net.model(net.conv(net.Add(layer(net, x), x), 3, 3, 1))
+    assert_streams(model, step := step_of(model, "x:2"), [3])
+    graph = read_graph(step, {})
+    assert {node.op for node in graph.nodes if node.outputs[0].shape[2:] == (1,)} <= {"Reshape", "Transpose"}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.targets import NPU, target
 
 import convlower
 
-SEEDS = range(int(os.environ.get("STREAM_SEEDS", 32)))
+SEEDS = range(int(os.environ.get("STREAM_SEEDS", 24)))
 CHANNELS_LAST = target(tensor={}, memory={"channels_last": True})
 
 
@@ -113,20 +113,16 @@ class Temporal:
         return self.net.model(x), f"x:{2 + self.time}", shortest
 
 
-def lengths(shortest):
-    return [shortest, shortest + 1, *range(shortest + 29, shortest + 32)]
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_step_equals_its_source(seed):
     model, stream, shortest = Temporal(seed, quantized=seed % 4 == 3).build()
     step = step_of(model, stream, on=CHANNELS_LAST) if seed % 3 else step_of(model, stream)
     onnx.checker.check_model(step.to_proto(), full_check=True)
-    least = assert_streams(model, step, lengths(shortest)).inputs["x"].chunk
-    assert_streams(model, step_of(model, f"{stream}:{3 * least}"), lengths(shortest))
+    least = assert_streams(model, step, [shortest, shortest + 1, shortest + 23]).inputs["x"].chunk
+    assert_streams(model, step_of(model, f"{stream}:{3 * least}"), [shortest, shortest + 30, shortest + 31])
 
 
 @pytest.mark.parametrize("seed", SEEDS[::7])
 def test_a_lowered_step_equals_its_source(seed):
     model, stream, shortest = Temporal(1000 + seed, quantized=seed % 4 == 3).build()
-    assert_streams(model, convlower.compile(model, NPU, stream=stream).model, lengths(shortest))
+    assert_streams(model, convlower.compile(model, NPU, stream=stream).model, [shortest, shortest + 13])

@@ -44,6 +44,19 @@ REFUSED = {
     "twice": (lambda n, x: n.Concat(x, x, axis=2, name="it"), "end to end"),
     "prefix": (lambda n, x: n.Concat(n.weights(1, 3, 2), x, axis=2, name="it"), "end to end"),
     "second again": (lambda n, x: n.Concat(n.Slice(x, [1], [2], [2], name="it"), x, axis=2), "picks one position"),
+    "first at the end": (lambda n, x: n.Concat(x, n.Slice(x, [0], [1], [2], name="it"), axis=2), "picks one position"),
+    "first, rounded otherwise": (
+        lambda n, x: n.Concat(n.rounded(n.Slice(x, [0], [1], [2], name="it"), 0.5), x, axis=2),
+        "picks one position",
+    ),
+    "a norm's table": (
+        lambda n, x: n.LayerNormalization(steps(n, x), n.weights(8, 1, 3), name="it"),
+        "differs from position to position",
+    ),
+    "diagonal": (
+        lambda n, x: n.Einsum(n.Expand(n.Unsqueeze(x, [2]), [8, 1]), equation="bctt->bct", name="it"),
+        "mixes",
+    ),
     "a table": (lambda n, x: n.Concat(x, n.weights(1, 2, 8), axis=1, name="it"), "differs from position to position"),
     "long edge": (lambda n, x: n.Pad(x, [0, 0, 1025, 0, 0, 0], mode="edge", name="it"), "limit is 1,024"),
     "long maximum": (lambda n, x: n.MaxPool(x, kernel_shape=[2000], pads=[1999, 0], name="it"), "limit is 1,024"),
@@ -136,6 +149,19 @@ def test_each_output_must_stream():
     net = Net()
     with pytest.raises(InputError, match="does not depend on what streams"):
         step_of(net.model(net.Relu(net.input(1, 3, 8)), net.Relu(net.input(1, 3))), "x:2")
+
+
+def test_an_input_cannot_be_an_output():
+    net = Net()
+    model = net.model(net.Relu(net.input(1, 3, 8)))
+    model.graph.output.extend(model.graph.input)
+    with pytest.raises(InputError, match="'x' is both an input and an output"):
+        step_of(model, "x:2")
+
+
+def test_a_window_needs_a_mean():
+    with pytest.raises(InputError, match="takes no mean over time"):
+        step_of(looking_ahead(), "x:2", window=4)
 
 
 def test_a_compiled_model_is_not_a_source():

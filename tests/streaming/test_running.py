@@ -2,14 +2,16 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from streaming.steps import assert_streams, looking_ahead, quantized_audio, sequence, step_of, streamed
+from streaming.steps import ANY, assert_streams, looking_ahead, quantized_audio, sequence, step_of, streamed
 from support.harness import assert_close, run
 from support.net import Net
 
@@ -45,6 +47,7 @@ def test_version_1_still_runs_and_verifies():
         (lambda record: record["inputs"]["x"].update(axis=9), "do not add up"),
         (lambda record: record["lengths"].clear(), "do not add up"),
         (lambda record: record["state"].append(["a", "b"]), "names 'a', which the model lacks"),
+        (lambda record: record["state"].append(["state_0", "y_out"]), "in another form than it takes"),
         (lambda record: record["state"].pop(), "does not say what to feed"),
         (lambda record: record["zero_points"].update(state_0=10**40), "damaged at zero_points"),
     ],
@@ -116,6 +119,18 @@ def test_a_head_is_given_the_last_clip_of_results(last_state):
     assert "y_out" in {each.tensor for each in verify(model, result.model).outputs}
 
 
+def test_a_heads_streams_are_cut_at_one_moment_whatever_their_delays_and_rates():
+    net = Net()
+    fast = net.Relu(net.input(1, 3, "time"))
+    slow = net.conv(fast, 3, 3, 7, strides=[2], pads=[0, 5])
+    model = net.model(y := net.Concat(net.Neg(fast), net.Neg(slow), axis=2))
+    options = {"stream": "x:2", "stream_head": True, "input_shapes": {"x": (1, 3, 8)}, "verify": False}
+    runner, feed = convlower.compile(model, ANY, **options).runner(), sequence(model, 21, {"x": 2})
+    fast, slow = np.split(run(model, feed)[y], [21], 2)
+    # 21 positions complete 7 slow ones. The last 4 of those start at position 6.
+    assert_close(runner.push(feed)[y], np.concatenate([fast[..., 6:14], slow[..., 3:7]], 2))
+
+
 @pytest.mark.parametrize("model, length", [(looking_ahead, 13), (quantized_audio, 7)])
 def test_the_host_runs_a_step_without_convlower(model, length, tmp_path):
     convlower.compile(model(), "npu", stream="x:2:2", verify=False).save(tmp_path / "step.onnx")
@@ -125,6 +140,14 @@ def test_the_host_runs_a_step_without_convlower(model, length, tmp_path):
     assert "onnxruntime" in done.stderr and "| convlower" not in done.stderr
     for name, want in run(model(length), feed).items():
         assert_close(np.load(tmp_path / "out.npz")[name], want)
+
+
+def test_the_host_does_not_take_a_forgotten_input_for_a_state():
+    net = Net()
+    step = step_of(net.model(net.Mul(net.input(1, 3, 4), net.input(1, name="gain"))), "x:2")
+    session = onnxruntime.InferenceSession(step.to_proto().SerializeToString())
+    with pytest.raises(ValueError, match="gain"):
+        runpy.run_path(str(EXAMPLE))["run"](session, {"x": np.ones((1, 3, 4), np.float32)})
 
 
 def test_verification_runs_the_source_on_more_than_the_field_and_ends_within_a_chunk():
@@ -143,6 +166,25 @@ def test_the_sequence_is_long_enough_to_be_reflected():
     net = Net()
     model = net.model(net.Pad(net.input(1, 3, 12), [0, 0, 9, 0, 0, 0], mode="reflect"))
     assert verify(model, step_of(model, "x:2")).positions > 9
+
+
+def test_the_sequence_is_longer_than_a_shift():
+    """Otherwise nothing would come out of the line that delays one branch."""
+    net = Net()
+    x = net.input(1, 3, "time")
+    model = net.model(net.Add(x, net.Slice(net.Pad(x, [0, 0, 20, 0, 0, 0]), [0], [-20], [2])))
+    assert verify(model, step_of(model, "x:2")).positions > 21
+
+
+def test_a_restated_source_keeps_what_its_branches_capture():
+    net = Net()
+    x, gain = net.Reshape(net.input(1, 4, 6), [1, 2, 2, 6]), net.Relu(net.input(1, name="gain"))
+    results = [onnx.helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, [1]) for op in ("Neg", "Exp")]
+    yes, no = (
+        onnx.helper.make_graph([onnx.helper.make_node(y.name, [gain], [y.name])], y.name, [], [y]) for y in results
+    )
+    model = net.model(net.Mul(x, net.If(net.input(name="flag", dtype=bool), then_branch=yes, else_branch=no)))
+    assert verify(model, step_of(model, "x:2")).restated
 
 
 def test_own_sequences_may_have_any_length():

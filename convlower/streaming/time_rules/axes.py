@@ -10,6 +10,7 @@ from convlower.graph.ir import UNKNOWN, Node
 from convlower.graph.ops import QDQ, REDUCTIONS, SOFTMAXES
 from convlower.streaming.emitter import shape_of, with_size
 from convlower.streaming.following import CannotStream, Follower, Time
+from convlower.streaming.time_rules.steady import steady
 from convlower.streaming.time_rules.table import apart_from, become, rank_of, rule, time_of_data
 
 _SLIDE = "let such means slide with --stream-window N"
@@ -27,9 +28,10 @@ def _quantization(f: Follower, node: Node) -> Time:
 def _along_last_axes(f: Follower, node: Node) -> Time:
     first = node.attrs.get("axis", -1) % rank_of(node)
     to_the_last = "flatten" in node.attrs or node.op in ("LayerNormalization", "RMSNormalization")
-    return apart_from(
-        time_of_data(f, node), range(first, rank_of(node) if to_the_last else first + 1), node, "normalizes over"
-    )
+    axes = range(first, rank_of(node) if to_the_last else first + 1)
+    time = apart_from(time_of_data(f, node), axes, node, "normalizes over")
+    node.inputs[1:] = [x and steady(f, x, time.axis - rank_of(node)) for x in node.inputs[1:]]
+    return time
 
 
 @rule("BatchNormalization", "LRN", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization")

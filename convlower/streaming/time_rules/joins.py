@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from convlower.geometry import consecutive
-from convlower.graph.ir import Node, Value
-from convlower.graph.ops import ELEMENTWISE, qualified_name
+from convlower.graph.ir import Array, Node, Value
+from convlower.graph.ops import ELEMENTWISE
+from convlower.layers.quantization import dequantized
 from convlower.streaming.emitter import shape_of, with_size
 from convlower.streaming.following import CannotStream, Follower, Time
+from convlower.streaming.time_rules.steady import steady
 from convlower.streaming.time_rules.table import become, rank_of, rule
 from convlower.streaming.time_rules.temporal import padding
 
@@ -25,36 +27,11 @@ def _joined(f: Follower, node: Node, operands: Iterable[int]) -> Time:
         raise CannotStream("it spreads one position over the whole sequence")
     for at, value in given.items():
         if value not in f.times or f.times[value].slides:
-            value = node.inputs[at] = _steady(f, value, back)
+            value = node.inputs[at] = steady(f, value, back)
         if value in f.times:
             value = node.inputs[at] = _with_time_at(f, value, back)
             time = f.in_step(time, f.times[value])
     return time.on(rank + back)
-
-
-def _steady(f: Follower, value: Value, back: int) -> Value:
-    """An operand that is the same at every position, with just one position."""
-    shape, maker = shape_of(value), value.producer
-    if len(shape) < -back or shape[back] == 1:
-        return value
-    single = with_size(shape, back % len(shape), 1)
-    if value.data is not None and (value.data == (first := value.data.take([0], back))).all():
-        return Value.of(value.name, first)
-    if maker and _broadcasts(maker) and ((1,) * len(shape) + shape_of(maker.operands[0]))[back] == 1:
-        return f.emit.node("Expand", maker.operands[:1], single, shape=single)
-    if maker is None and value.data is None:
-        raise CannotStream(
-            f"input {value.name!r} runs along time too", f"add --stream {value.name}:{back % len(shape)}"
-        )
-    raise CannotStream(f"{value.name!r} differs from position to position, and ends where the clip does")
-
-
-def _broadcasts(node: Node) -> bool:
-    """Whether it is an Expand, or a Tile that could be one."""
-    if qualified_name(node) != "Tile":
-        return qualified_name(node) == "Expand"
-    sizes = zip(shape_of(node.operands[0]), shape_of(node.outputs[0]), strict=True)
-    return all(before in (1, after) for before, after in sizes)
 
 
 def _with_time_at(f: Follower, x: Value, back: int) -> Value:
@@ -84,7 +61,7 @@ def _concat(f: Follower, node: Node) -> Time:
         return _joined(f, node, range(len(node.inputs)))
     # concat(constant, x, constant) = pad(x)
     x, sizes = streams[0], [shape_of(value)[axis] for value in node.operands]
-    fills = [value.data for value in node.operands if value.data is not None]
+    fills = [_numbers(value) for value in node.operands if value.constant]
     levels = {level for data in fills for level in np.unique(data).tolist()}
     if len(fills) + 1 < len(sizes) or len(levels) > 1:
         raise CannotStream("it joins sequences end to end")
@@ -94,11 +71,18 @@ def _concat(f: Follower, node: Node) -> Time:
     return padding(f, node)
 
 
+def _numbers(constant: Value) -> Array:
+    if constant.data is not None:
+        return constant.data
+    assert constant.producer is not None
+    return dequantized(constant.producer)
+
+
 def _concat_as_sum(f: Follower, node: Node, axis: int, back: int) -> None:
     """concat(x, c) = pad(x) + pad(c), in which a `c` that is the same at every position needs only one."""
     total, none, terms = shape_of(node.outputs[0])[axis], (0,) * rank_of(node), []
     for x, run in zip(node.operands, consecutive(shape_of(x)[axis] for x in node.operands), strict=True):
-        x = x if x in f.times else _steady(f, x, back)
+        x = x if x in f.times else steady(f, x, back)
         pads = (*with_size(none, axis, run.start), *with_size(none, axis, total - run.stop))
         terms.append(f.emit.on_grid("Pad", [x], with_size(shape_of(x), axis, total), pads=pads))
     while len(terms) > 2:
@@ -124,9 +108,16 @@ def _gemm(f: Follower, node: Node) -> Time:
 @rule("Einsum")
 def _einsum(f: Follower, node: Node) -> Time:
     operands, arrow, result = str(node.attrs["equation"]).replace(" ", "").partition("->")
-    if not arrow or "." in operands:
-        raise CannotStream("its equation does not spell out every axis")
-    return _product(f, node, operands.split(","), result)
+    if not arrow:
+        raise CannotStream("its equation does not spell out the result")
+    labels = [_labels(term, x) for term, x in zip(operands.split(","), node.operands, strict=True)]
+    return _product(f, node, labels, _labels(result, node.outputs[0]))
+
+
+def _labels(term: str, x: Value) -> list[str]:
+    """One for each axis. Those of an ellipsis are numbered from its last, as they broadcast."""
+    before, _, after = term.partition("...")
+    return [*before, *map(str, range(len(before + after) - len(shape_of(x)), 0)), *after]
 
 
 def _product(f: Follower, node: Node, labels: Sequence[Sequence[str]], result: Sequence[str]) -> Time:
@@ -134,11 +125,12 @@ def _product(f: Follower, node: Node, labels: Sequence[Sequence[str]], result: S
     operands = list(zip(node.operands, labels, strict=False))
     streams = [(f.times[x], own[f.times[x].axis - len(shape_of(x))]) for x, own in operands if x in f.times]
     time, label = streams[0]
-    if label not in result or any(other != label for _, other in streams):
+    is_diagonal = any(list(own).count(label) > 1 for own in labels)
+    if label not in result or is_diagonal or any(other != label for _, other in streams):
         raise CannotStream("it mixes the positions of the whole sequence, as attention over time does")
     for at, (x, own) in enumerate(operands):
         if x in f.times:
             time = f.in_step(time, f.times[x])
         elif label in own:
-            node.inputs[at] = _steady(f, x, list(own).index(label) - len(own))
+            node.inputs[at] = steady(f, x, list(own).index(label) - len(own))
     return time.on(list(result).index(label))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlower.geometry import Axis
+from convlower.geometry import Axis, TransposedAxis
 from convlower.graph.ir import UNKNOWN, Node
 from convlower.layers import Pool, windows
 from convlower.streaming.emitter import shape_of, with_size
@@ -63,8 +63,11 @@ def crop_of(node: Node, time: int) -> Axis:
 
 
 def _windowed(time: Time, axis: Axis) -> Time:
-    length = time.length.through(axis)
-    return replace(time, length=length, field=time.field + (axis.span - 1) / max(time.length.rate, length.rate))
+    result = replace(time, length=time.length.through(axis))
+    behind, ahead = axis.pad_begin, axis.span - 1 - axis.pad_begin
+    if isinstance(axis, TransposedAxis):  # Its kernel is mirrored, and lies on the results.
+        return result.seeing(-ahead / result.length.rate, behind / result.length.rate)
+    return result.seeing(-behind / time.length.rate, ahead / time.length.rate)
 
 
 @rule("Pad")
@@ -90,7 +93,8 @@ def padding(f: Follower, node: Node) -> Time:
     if node.attrs.get("mode", "constant") == "constant":
         return time
     _require_few_copies(axis)
-    return replace(time, field=time.field + max(axis.pads) / f.times[x].length.rate)
+    mirrored = node.attrs["mode"] == "reflect"
+    return time.seeing(-axis.pad_end / time.length.rate, (1 + mirrored) * axis.pad_begin / time.length.rate)
 
 
 def _require_few_copies(axis: Axis) -> None:
@@ -100,10 +104,12 @@ def _require_few_copies(axis: Axis) -> None:
 
 @rule(*windows.LOWERABLE, "LpPool")
 def _window(f: Follower, node: Node) -> Time:
-    time, layer = apart_from(time_of_data(f, node), [1], node, "takes its channels for"), windows.describe(node)
+    time, layer = time_of_data(f, node), windows.describe(node)
+    if windows.weight_of(node):
+        apart_from(time, [1], node, "takes its channels for")
     if layer is None or any(value.name for value in node.outputs[1:]):
         raise CannotStream("it gives indices into the whole sequence, or its kernel is not known")
-    if time.axis == 0:
+    if time.axis < 2:
         return time
     axis = layer.axes[time.axis - 2]
     is_global = axis.size > 1 and layer.kernel == layer.in_shape[2:] and not layer.padded
@@ -133,14 +139,11 @@ def frames_of(stft: Node) -> Axis:
 
 @rule(*RECURRENT)
 def _recurrent(f: Follower, node: Node) -> Sequence[Time]:
-    time, (steps, *_) = (
-        apart_from(time_of_data(f, node), [2], node, "takes its features for"),
-        shape_of(node.operands[0]),
-    )
+    time = apart_from(time_of_data(f, node), [2], node, "takes its features for")
     if node.attrs.get("layout"):
         raise CannotStream("its layout is batch-first, which onnxruntime does not run")
     if (lengths := node.input(LENGTHS_INPUT)) is not None:
-        if lengths.data is None or (lengths.data != steps).any():
+        if lengths.data is None or (lengths.data != shape_of(node.operands[0])[0]).any():
             raise CannotStream("its sequences have lengths of their own")
         node.inputs[LENGTHS_INPUT] = None
     for at in range(FIRST_STATE_INPUT, min(len(node.inputs), FIRST_STATE_INPUT + 2)):
