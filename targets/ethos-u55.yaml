@@ -164,6 +164,10 @@ ops:
   Sinh: unknown
   Tan: unknown
 
+avoid:
+  # On the way to Vela the Pad goes back into the pool, which is then too large for the NPU.
+  - {ops: [AveragePool], when: {input.producer: [Pad]}, unless: {kernel_shape: {max: 8}}}
+
 # The larger configurations work on 2 or 4 pixels at once, which is not expressible and scales all layers alike.
 array:
   input_lanes: 8

@@ -252,18 +252,18 @@ ops:
   GroupNormalization: false
 
 avoid:
-  # It is on the CPU, unless the toolkit happens to move it past its neighbours.
+  # It is on the CPU, unless the toolkit happens to move it past its neighbours. In float16, multiples of 8 would do.
   - ops: [Reshape]
     when: {input.rank: [4], output.rank: [4]}
     unless:
       - {"output.shape[3]": {same_as: "input.shape[3]"}}
-      - {input.positions: {multiple_of: 8}, output.positions: {multiple_of: 8}}
+      - {input.positions: {multiple_of: 16}, output.positions: {multiple_of: 16}}
   # The toolkit may give a Transpose maps of one row, and then the same holds of that row.
   - ops: [Reshape]
     when: {input.rank: [4], output.rank: [4], input.producer: [Transpose]}
     unless:
       - {"output.shape[3]": {same_as: "input.shape[3]"}}
-      - {"input.shape[3]": {multiple_of: 8}, "output.shape[3]": {multiple_of: 8}}
+      - {"input.shape[3]": {multiple_of: 16}, "output.shape[3]": {multiple_of: 16}}
 
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}
