@@ -7,6 +7,7 @@ It writes a context model, in which each part that the NPU runs is one EPContext
 from __future__ import annotations
 
 import csv
+import shutil
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,10 @@ def build(job: Job) -> str:
     context = {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": "context.onnx"}
     profiling = {"profiling_level": "detailed", "profiling_file_path": "profile.csv"}
     _session(model, context, {"soc_model": job.platform, **profiling})
+    if not Path("context.onnx").exists():  # The provider took no node, so the model runs on the CPU as it is.
+        shutil.copy(model, "context.onnx")
     nodes = onnx.load("context.onnx", load_external_data=False).graph.node
+    nodes = [each for each in nodes if each.op_type != "Constant"]
     on_cpu = [{"name": each.name, "op": each.op_type, "on_cpu": True} for each in nodes if each.op_type != "EPContext"]
     job.record(cpu_ops=Counter(each["op"] for each in on_cpu), layers=on_cpu)
     if len(on_cpu) < len(nodes):
