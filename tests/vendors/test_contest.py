@@ -184,7 +184,7 @@ def test_a_candidate_that_fails_verification_or_a_budget_is_passed_over(tool, mo
 
 def test_the_host_budget_is_held_against_the_vendor_s_count(tool):
     tool(cpu=["Conv"])
-    with pytest.raises(convlower.BudgetError, match="1 operators on the host"):
+    with pytest.raises(convlower.BudgetError, match="1 operator on the host"):
         compiled(image(), max_host_ops=0)
 
 
