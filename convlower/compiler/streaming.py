@@ -90,7 +90,7 @@ class Streaming:
             return _with_layouts(lowered, io_layouts(self._step))
         models = [_with_layouts(model, io_layouts(self._step)) for model in lowered.models]
         layouts = {
-            name: each for model in models for name, each in io_layouts(model).items() if name in self._record.inputs
+            name: each for model in models for name, each in io_layouts(model).items() if name in self._record.clip
         }
         manifest = replace(lowered.manifest, io={**lowered.manifest.io, **layouts}, stream=asdict(self._record))
         return replace(lowered, manifest=manifest, models=models)

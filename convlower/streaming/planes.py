@@ -1,8 +1,8 @@
 """A step's 1-D layers as 2-D ones, on `[N, C, 1, T]`.
 
 That is how their state is held, and how devices run them. Left as they are, each would have reshapes around it. And
-Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`. So such a chunk is taken as 2-D too, and
-the operators that lead up to a layer with one position are lifted with it.
+Rockchip's compiler never finishes with a Conv behind a Reshape of `[1, C, 1]`. So such an input is taken as 2-D too,
+and the operators that lead up to a layer with one position are lifted with it.
 """
 
 from __future__ import annotations
@@ -29,10 +29,14 @@ def _planar(shape: Shape) -> Shape:
     return shape if len(shape) < 2 else (*(1,) * (3 - len(shape)), *shape[:-1], 1, shape[-1])
 
 
+def _has_one_position(x: Value) -> bool:
+    return (x.shape or ())[2:] == (1,)
+
+
 def input_shape(x: Value, graph: Graph) -> Shape:
     """The shape in which a step of this graph takes the chunk `x`."""
     has_1d_layers = any(windows.is_window(node) and len(node.outputs[0].shape or ()) == 3 for node in graph.nodes)
-    return _planar(shape_of(x)) if has_1d_layers and shape_of(x)[2:] == (1,) else shape_of(x)
+    return _planar(shape_of(x)) if has_1d_layers and _has_one_position(x) else shape_of(x)
 
 
 class Planes:
@@ -41,20 +45,26 @@ class Planes:
     def __init__(self, emit: Emitter, outputs: Container[Value]) -> None:
         self._emit, self._outputs, self._planes = emit, outputs, dict[Value, Value]()
 
-    def lift(self, nodes: Sequence[Node]) -> None:
-        """Emit these nodes again."""
-        leading_up = _leading_up_to_layers(nodes)
+    def lift(self, inputs: Sequence[Value], nodes: Sequence[Node]) -> list[Value]:
+        """Emit these nodes again. Gives the inputs as the step then takes them."""
+        wanted = _leading_up_to_layers(nodes)
+        read_as_they_are = {x for node in nodes for x in node.reads()[_lifted_operands(node) :]}
+        free = (x for x in inputs if x in wanted and x not in read_as_they_are and x.default is None)
+        taken = {x: replace(x, shape=_planar(shape_of(x)), declared=None) for x in free}
+        self._planes |= taken
         for node in nodes:
             self._emit.origin = node.origin
             count = _lifted_operands(node)
             follows = any(value in self._planes for value in node.operands[:count])
-            if count and (node.op in windows.LOWERABLE or follows or node in leading_up):
+            leads = node.op not in QDQ and not wanted.isdisjoint(node.outputs)  # Rounding stays with what it rounds.
+            if count and (node.op in windows.LOWERABLE or follows or leads):
                 self._lift(node)
                 continue
             self._emit.add(node)
             shape = node.outputs[0].shape or ()
             if qualified_name(node) == "Reshape" and len(shape) == 3 and node.operands[0].shape == _planar(shape):
                 self._planes[node.outputs[0]] = node.operands[0]
+        return [taken.get(x, x) for x in inputs]
 
     def _lift(self, node: Node) -> None:
         count = _lifted_operands(node)
@@ -83,15 +93,13 @@ class Planes:
         return self._planes[x]
 
 
-def _leading_up_to_layers(nodes: Sequence[Node]) -> set[Node]:
-    """Those whose results have one position, and reach a layer through nodes that can be lifted."""
-    wanted, found = set[Value](), set[Node]()
+def _leading_up_to_layers(nodes: Sequence[Node]) -> set[Value]:
+    """The values of one position that reach a layer through nodes that can be lifted."""
+    wanted = set[Value]()
     for node in reversed(nodes):
-        if (count := _lifted_operands(node)) and (node.op in windows.LOWERABLE or wanted.intersection(node.outputs)):
-            wanted.update(value for value in node.operands[:count] if (value.shape or ())[2:] == (1,))
-            if node.op not in QDQ:  # Rounding stays with the operator whose result it rounds.
-                found.add(node)
-    return found
+        if node.op in windows.LOWERABLE or not wanted.isdisjoint(node.outputs):
+            wanted.update(x for x in node.operands[: _lifted_operands(node)] if _has_one_position(x))
+    return wanted
 
 
 def _lifted_operands(node: Node) -> int:
@@ -102,11 +110,9 @@ def _lifted_operands(node: Node) -> int:
         if node.outputs[1:] or node.operands[0].constant or node.attrs.keys() & {"auto_pad", "output_shape"}:
             return 0
         return 2 if windows.weight_of(node) else 1
-    if node.op in _ALONG_ONE_AXIS or node.op in _LISTING_AXES:
-        is_spelled_out = node.op in _ALONG_ONE_AXIS or (
-            node.attrs.get(_LISTING_AXES[node.op]) and not node.operands[1:]
-        )
-        return int(bool(is_spelled_out) and (node.operands[0].shape or ())[2:] == (1,))
+    lists_axes = node.op in _LISTING_AXES and node.attrs.get(_LISTING_AXES[node.op]) and not node.operands[1:]
+    if lists_axes or node.op in _ALONG_ONE_AXIS:
+        return int(_has_one_position(node.operands[0]))
     if node.op in QDQ:
         return int(_has_simple_scales(node))
     if node.op == "Slice" and "axes" not in node.attrs:

@@ -43,7 +43,7 @@ def make_step(trace: Trace, device: Device) -> Step:
         head=question.cuts_head,
     )
     model.annotate(STREAM_KEY, record.to_json())
-    taken = {x.name: shape_of(x) for x in step.graph.inputs if x.name in chunks}
+    taken = {x.name: shape_of(x) for x in step.graph.inputs if x.name in question.shapes}
     given = {name: shape for name, shape in question.at(chunks).shapes.items() if taken.get(name, shape) != shape}
     record_layouts(model, {name: Layout(shape, (0, 1, 2), taken[name]) for name, shape in given.items()})
     return Step(model, record, sum(each.before.size * np.dtype(each.before.dtype).itemsize for each in step.states))

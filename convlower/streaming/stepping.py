@@ -63,7 +63,7 @@ class Stepper(Streams):
         states = self.state.close(self._taken(), is_finite)
         inputs += [each.before for each in states]
         results = [*(each.value for each in outputs), *(each.after for each in states)]
-        Planes(self.emit, results).lift(self._taken())
+        inputs = Planes(self.emit, results).lift(inputs, self._taken())
         graph = Graph(self._nodes, inputs, results, source.name)
         graph.sweep()
         return StepGraph(graph, outputs, self.clock.flags, states)

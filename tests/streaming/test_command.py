@@ -9,7 +9,7 @@ import pytest
 from cli.conftest import folder, run
 from cli.test_docs import run_all
 from jsonschema import validate
-from streaming.steps import assert_streams, looking_ahead, quantized_audio, sequence
+from streaming.steps import ANY, assert_streams, looking_ahead, quantized_audio, sequence
 from support.net import Net
 from support.targets import target
 
@@ -141,6 +141,17 @@ def test_one_position_of_audio_is_taken_as_a_map(split):
     assert result.to_lowered({"x": np.zeros((1, 2, 1))})["x"].shape == tuple(result.report.io[0].shape) == (1, 2, 1, 1)
     result.save("step")
     assert_streams(quantized_audio(), "step", [5])
+
+
+@pytest.mark.parametrize("is_also_transposed, shape", [(False, (1, 3, 1, 1)), (True, (1, 3, 1))])
+def test_so_is_a_fixed_input_that_only_leads_to_layers(is_also_transposed, shape):
+    net = Net()
+    x, voice = net.input(1, 3, "time"), net.input(1, 3, 1, name="voice")
+    y = net.Add(net.conv(x, 3, 3, 2), net.conv(net.Relu(voice), 3, 3, 1))
+    model = net.model(net.Mul(y, net.Transpose(voice, perm=[2, 1, 0])) if is_also_transposed else y)
+    result = convlower.compile(model, ANY, stream="x:2", split=True, verify=False)
+    assert result.to_lowered({"voice": np.zeros((1, 3, 1))})["voice"].shape == shape
+    assert_streams(model, result.chain, [4])
 
 
 def test_a_clip_that_cannot_be_lowered_has_no_cost():
