@@ -34,6 +34,13 @@ def conforms(shape: Sequence[int], declared: Shape | None) -> bool:
     )
 
 
+def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:
+    """What is known of a tensor that may have either shape."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(size if size == other else UNKNOWN for size, other in zip(first, second, strict=True))
+
+
 @dataclass(frozen=True, slots=True)
 class QuantParams:
     """The quantization parameters of an activation: `(integer - zero) * scale`."""

@@ -36,7 +36,7 @@ def _shared(derive: Callable[Concatenate[Filters, _P], Filters]) -> Callable[Con
 
     @wraps(derive)
     def remembered(self: Filters, /, *args: _P.args, **kwargs: _P.kwargs) -> Filters:
-        if (key := (derive, args)) not in self._derived:
+        if (key := (derive, args, *kwargs.items())) not in self._derived:
             self._derived[key] = derive(self, *args, **kwargs)
         return self._derived[key]
 
@@ -77,7 +77,7 @@ class Filters:
     @cached_property
     def gain(self) -> float:
         """The most by which a filter can magnify its input: the largest sum of a filter's magnitudes."""
-        sums = np.abs(self.values).reshape(len(self.values), -1).sum(axis=1, dtype=np.float32)
+        sums = np.abs(self.values, dtype=np.float32).reshape(len(self.values), -1).sum(axis=1)  # int8 has no 128.
         return float(np.max(sums if self.scales is None else sums * np.abs(self.scales.scale)))
 
     @cached_property

@@ -31,10 +31,7 @@ class Declarer:
 
     def enter_bodies(self, node: Node) -> None:
         for body in node.bodies:
-            # A Loop's body may declare the shapes of the first iteration, and then change them.
-            carried = zip(body.inputs[2:], body.outputs[1:], strict=False) if node.op == "Loop" else ()
-            changing = any(before.shape != after.shape for before, after in carried)
-            if changing or any(value in self._corrected for value in node.operands):
+            if any(value in self._corrected for value in node.operands):
                 self._forget_shapes(body.inputs)
 
     def note(self, node: Node, inputs: Sequence[Value | None], written: NodeProto) -> None:

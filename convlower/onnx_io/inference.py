@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from convlower.errors import ModelError
-from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value, is_static
+from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value, common_shape
 from convlower.graph.ops import is_standard
 from convlower.layers import windows
 from convlower.layers.quantization import quant_params
@@ -89,7 +89,7 @@ class Inference:
         if (shape := _shape_from_data(node) or self._folder.partial_sizes.result_shape(node)) is not None:
             _add_sizes(node.outputs[0], shape)
         if node.op == "Loop":
-            _keep_invariant_shapes(node)
+            _take_shapes_of_trips(node)
         elif node.op == "If":
             _take_shapes_of_branches(node)
         if node.op == "DequantizeLinear" and not node.outputs[0].constant:
@@ -150,20 +150,23 @@ def _add_sizes(value: Value, shape: Shape) -> None:
     limits.check_shape(value.name, value.shape)
 
 
-def _keep_invariant_shapes(loop: Node) -> None:
-    """onnx gives a carried value no shape, since a body may change it. One that leaves the body as it came has not."""
+def _take_shapes_of_trips(loop: Node) -> None:
+    """onnx gives a carried value no shape, even one that no trip changes, and a stacked one the declared sizes."""
     (body,) = loop.bodies
     for value, initial, carried in zip(loop.outputs, loop.inputs[2:], body.outputs[1:], strict=False):
-        if initial is not None and is_static(initial.shape) and carried.shape == initial.shape:
-            value.shape = initial.shape
+        if initial is not None and (shape := common_shape(initial.shape, carried.shape)) is not None:
+            value.shape = shape
+    count = len(loop.inputs[2:])
+    for value, element in zip(loop.outputs[count:], body.outputs[1 + count :], strict=False):
+        if element.shape is not None:
+            value.shape = (UNKNOWN, *element.shape)
 
 
 def _take_shapes_of_branches(node: Node) -> None:
     """onnx folds no constants in a branch, and believes the sizes that it declares."""
     for value, *results in zip(node.outputs, *(body.outputs for body in node.bodies), strict=False):
-        first, second = (result.shape for result in results)
-        if first is not None and second is not None and len(first) == len(second):
-            value.shape = tuple(size if size == other else UNKNOWN for size, other in zip(first, second, strict=True))
+        if (shape := common_shape(*(result.shape for result in results))) is not None:
+            value.shape = shape
 
 
 def _take_as_declared(node: Node, declared: Mapping[str, onnx.ValueInfoProto]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from convlower.errors import Decline, ModelError
-from convlower.graph.ir import Counterpart, Graph, Names, Node, Shape, Value
+from convlower.graph.ir import UNKNOWN, Counterpart, Graph, Names, Node, Shape, Value, common_shape
 from convlower.graph.ops import CONTRIB
 from convlower.onnx_io import fused, limits, operands, qoperators, signatures, validation
 from convlower.onnx_io.bodies import bodies_of, is_if
@@ -27,6 +28,7 @@ from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 Scope = ChainMap[str, Value]
 InputShapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Shape | None]
 FIRST_UNBATCHED_SCAN = 9
 
 
@@ -55,24 +57,23 @@ class Reader:
         defaults = {info.name: tuple(stored[info.name]) for info in self._inputs if info.name in stored}
         return resolve_shapes(self._model.skeleton.graph, self._inputs, defaults, given, pin_batch)
 
-    def read_at(self, shapes: Mapping[str, Shape | None]) -> Graph:
-        proto, overridable = self._model.skeleton.graph, {info.name for info in self._inputs}
-        return self._graph(proto, ChainMap(), [shapes.get(info.name) for info in proto.input], overridable)
+    def read_at(self, shapes: Shapes) -> Graph:
+        known = {name: shape for name, shape in shapes.items() if shape is not None}
+        return self._graph(self._model.skeleton.graph, ChainMap(), known, {info.name for info in self._inputs})
 
     @cached_property
     def _inputs(self) -> list[ValueInfoProto]:
         frozen = set(frozen_among(self._model))
         return [info for info in self._model.skeleton.graph.input if info.name not in frozen]
 
-    def _graph(
-        self, proto: GraphProto, outer: Scope, shapes: Sequence[Shape | None], overridable: Container[str] = ()
-    ) -> Graph:
+    def _graph(self, proto: GraphProto, outer: Scope, shapes: Shapes, overridable: Container[str] = ()) -> Graph:
+        """The inputs that `shapes` does not name are as they are declared."""
         scope = outer.new_child(self._initializers(proto))
         inputs = []
-        for position, info in enumerate(proto.input):
+        for info in proto.input:
             stored = scope.maps[0].get(info.name)
             if stored is None or (info.name in overridable and stored.data is not None):
-                scope[info.name] = _input(info, shapes[position] if position < len(shapes) else None, stored)
+                scope[info.name] = _input(info, shapes, stored)
                 inputs.append(scope[info.name])
         # Few nodes need a declaration, and a lowered model has one for every tensor.
         declarations = cache(lambda: {info.name: info for info in (*proto.value_info, *proto.output)})
@@ -100,7 +101,7 @@ class Reader:
         if not is_if(proto):
             return [self._node(proto, scope, declarations, self._opset_of(proto))]
         if taken := branch_taken(proto, scope):
-            branch = self._graph(bodies_of(proto)[taken], scope, [])
+            branch = self._graph(bodies_of(proto)[taken], scope, {})
         elif self._read_branches(node := self._bare_node(proto, scope, self._opset), proto, scope):
             (branch,) = node.bodies
         else:
@@ -130,7 +131,7 @@ class Reader:
     def _branch(self, body: GraphProto, owner: NodeProto, scope: Scope) -> Graph | ModelError:
         """The branch; or its fault, if it is valid and only made for other sizes, which the condition may guard."""
         try:
-            return self._graph(body, scope, [])
+            return self._graph(body, scope, {})
         except ModelError as error:
             if self._ignores_sizes or isinstance(error, limits.OverLimit):
                 raise
@@ -138,7 +139,7 @@ class Reader:
             sizeless = {value.name: replace(value, shape=None) for value in outer if not value.constant}
             self._ignores_sizes = True
             try:
-                self._graph(body, scope.new_child(sizeless), [])
+                self._graph(body, scope.new_child(sizeless), {})
             finally:
                 self._ignores_sizes = False
             return error
@@ -146,11 +147,20 @@ class Reader:
     def _node(self, proto: NodeProto, scope: Scope, declarations: Declarations, opset: int) -> Node:
         node = self._bare_node(proto, scope, opset)
         for attribute in proto.attribute[:]:
-            if attribute.type == AttributeProto.GRAPH:
-                node.attrs[attribute.name] = self._graph(attribute.g, scope, _body_shapes(node, proto, opset))
-            else:
+            if attribute.type != AttributeProto.GRAPH:
                 node.attrs[attribute.name] = _attribute(attribute, standard=not node.domain)
+            elif node.op == "Loop" and not node.domain:
+                node.attrs[attribute.name] = self._loop_body(attribute.g, node, scope)
+            else:
+                node.attrs[attribute.name] = self._graph(attribute.g, scope, _scan_shapes(node, proto, opset))
         return self._described(node, proto, scope, declarations, opset)
+
+    def _loop_body(self, body: GraphProto, loop: Node, scope: Scope) -> Graph:
+        """Exporters declare the first trip's sizes, and whatever was folded from those would be wrong on the next."""
+        rehearsal = _Rehearsal(self._model, self._inference)
+        with suppress(ModelError):  # The real reading meets it again, unless its edits mend it.
+            rehearsal._loop_body(body, loop, scope)
+        return self._graph(body, scope, rehearsal.carried)
 
     def _bare_node(self, proto: NodeProto, scope: Scope, opset: int) -> Node:
         name, domain = self._node_names.claim(name_of(proto)), domain_of(proto, opset)
@@ -212,9 +222,40 @@ class Reader:
         return Context(self._opset, Names(taken))
 
 
-def _input(info: ValueInfoProto, known_shape: Shape | None, initializer: Value | None) -> Value:
+class _Rehearsal(Reader):
+    """Reads a Loop's body, without editing it, until the `carried` shapes hold only sizes that no trip changes."""
+
+    def __init__(self, model: StoredModel, inference: Inference) -> None:
+        super().__init__(model)
+        self._inference = inference
+        # Those of inner Loops too, or each of their repeats would multiply those of the Loops around them.
+        self.carried: dict[str, Shape | None] = {}
+
+    def _loop_body(self, body: GraphProto, loop: Node, scope: Scope) -> Graph:
+        for info, initial in zip(body.input[2:], loop.inputs[2:], strict=False):
+            self._admit(info.name, _first_shape(info, initial))
+        while True:
+            graph, before = self._graph(body, scope, self.carried), dict(self.carried)
+            for value, result in zip(graph.inputs[2:], graph.outputs[1:], strict=False):
+                self._admit(value.name, result.shape)
+            if self.carried == before:
+                return graph
+
+    def _admit(self, name: str, shape: Shape | None) -> None:
+        self.carried[name] = common_shape(self.carried.get(name, shape), shape)
+
+
+def _first_shape(info: ValueInfoProto, operand: Value | None) -> Shape | None:
+    """The shape that an operand gives a body's input. Declared sizes are often stale, but the rank is worth having."""
+    if operand is not None and operand.shape is not None:
+        return operand.shape
+    declared = read_type(info.type)[1]
+    return declared and (UNKNOWN,) * len(declared)
+
+
+def _input(info: ValueInfoProto, shapes: Shapes, initializer: Value | None) -> Value:
     dtype, shape = read_type(info.type)
-    value = Value(info.name, dtype, shape if known_shape is None else known_shape, declared=info)
+    value = Value(info.name, dtype, shapes.get(info.name, shape), declared=info)
     limits.check_shape(value.name, value.shape or ())
     if initializer is not None:
         if dtype is not None and dtype != initializer.dtype:
@@ -252,18 +293,19 @@ def _original(value: Value) -> Value:
     return node.operands[0] if node.operands[0].constant else value
 
 
-def _body_shapes(node: Node, proto: NodeProto, opset: int) -> list[Shape | None]:
-    """The shapes that a Scan's operands give its body's inputs. A Loop's may change, so only its body can say."""
+def _scan_shapes(node: Node, proto: NodeProto, opset: int) -> Shapes:
+    """The shapes that a Scan's operands give its body's inputs."""
     if node.op != "Scan" or node.domain or opset < FIRST_UNBATCHED_SCAN:
-        return []
+        return {}
     attrs = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
     shapes = [value.shape for value in node.operands]
     axes = attrs.get("scan_input_axes") or [0] * min(attrs["num_scan_inputs"], len(shapes))
     states = len(shapes) - len(axes)
-    return shapes[:states] + [
+    shapes[states:] = [
         tuple(size for i, size in enumerate(shape) if i != axis % len(shape)) if shape else None
         for shape, axis in zip(shapes[states:], axes, strict=False)
     ]
+    return {info.name: shape for info, shape in zip(attrs["body"].input, shapes, strict=False) if shape is not None}
 
 
 def _attribute(attribute: AttributeProto, standard: bool) -> Any:

@@ -51,7 +51,8 @@ def _constants_to_attributes(node: Node) -> None:
     if node.op == "Slice" and any(value.data is None for _, value in given):
         return
     for operand, value in given:
-        if value.data is not None and (operand.dtype or value.data.size == 1):
+        # A bound or a fill is written back in the first input's type, so that must be known.
+        if value.data is not None and (operand.dtype or (value.data.size == 1 and node.operands[0].dtype is not None)):
             items = value.data.ravel().tolist()
             node.attrs[operand.name] = tuple(items) if operand.dtype else items[0]
             node.inputs[operand.position] = None

@@ -287,7 +287,8 @@ def test_branches_may_reuse_names():
 
 def test_a_split_cuts_inside_what_was_a_loop(tmp_path):
     model = repeated(lambda body, x: body.Tanh(large_conv(body, x)), trips=2)
-    result = convlower.compile(model, target(ops={"Tanh": False, "Loop": False}), split=tmp_path / "parts")
+    profile = target(ops=dict.fromkeys(["Tanh", "Sigmoid", "Loop"], False))
+    result = convlower.compile(model, profile, split=tmp_path / "parts")
     assert [part.runs_on for part in result.report.parts] == ["npu", "host"] * 2
     assert convlower.verify(model, tmp_path / "parts").passed
     ((name, want),) = run(model, noise(model)).items()

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import onnx
+import pytest
 from onnx import TensorProto, helper
 from support.bodies import keep_loops
 from support.harness import lowered, noise, run
@@ -11,8 +12,9 @@ from support.net import Net
 from support.targets import FLAT, NPU, target
 
 import convlower
-from convlower.graph.ir import Graph, Node, Value, conforms
+from convlower.graph.ir import UNKNOWN, Graph, Node, Value, conforms
 from convlower.onnx_io.inference import read_type
+from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.onnx_io.writing import write_graph
 
@@ -70,7 +72,7 @@ def loop(step):
 def test_a_body_declares_only_shapes_that_hold_in_every_iteration(monkeypatch):
     keep_loops(monkeypatch)
     assert loop(lambda net, x: net.Neg(x)) == (2,)
-    assert loop(lambda net, x: net.Concat(x, x, axis=0)) is None
+    assert loop(lambda net, x: net.Concat(x, x, axis=0)) == (UNKNOWN,)
 
 
 def numbered_pairs(model):
@@ -97,3 +99,13 @@ def test_pads_are_not_stored_as_raw_bytes():
     model = net.model(net.Pad(net.input(1, 2, 4, 4), [0, 0, 1, 2, 0, 0, 3, 4]))
     (pads,) = convlower.compile(model, "npu").model.graph.initializer
     assert list(pads.int64_data) == [0, 0, 1, 2, 0, 0, 3, 4]
+
+
+@pytest.mark.parametrize("op", ["Clip", "Pad"])
+def test_a_bound_or_a_fill_keeps_its_type_where_the_input_has_none(op):
+    net = Net()
+    untyped = net.Trilu(net.input(4, 4), domain="com.microsoft")
+    model = net.model(net.node(op, untyped, *[[1] * 4] * (op == "Pad"), np.float32(2)), infer=False)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    stored, feed = load_model(model), noise(model)
+    np.testing.assert_equal(run(write_graph(read_graph(stored), stored, 17).to_proto(), feed), run(model, feed))

@@ -18,14 +18,13 @@ from convlower.onnx_io.control_flow.unrolling import unroll_loop, unroll_scan
 from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.inference import Declarations
 from convlower.onnx_io.ordering import in_order
-from convlower.onnx_io.reader import InputShapes, Reader, Scope, branch_taken
+from convlower.onnx_io.reader import InputShapes, Reader, Scope, Shapes, branch_taken
 from convlower.onnx_io.replacement import name_of
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
 _UNROLLERS = {"Loop": unroll_loop, "Scan": unroll_scan}
 _CONTROL_FLOW = frozenset(("If", *_UNROLLERS, *sequences.READERS))
 _PLACE = "convlower.place"  # Marks each If, and so its copies, with its place in the source.
-Shapes = Mapping[str, Shape | None]
 
 
 @dataclass(frozen=True)
