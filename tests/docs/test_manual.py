@@ -16,6 +16,7 @@ from support.targets import target
 import convlower
 from convlower import rules
 from convlower.passes import PASSES
+from convlower.profile import json_schema
 from convlower.rules import OperatorPass, WindowPass
 
 ROOT = DOCS.parent
@@ -100,6 +101,14 @@ def test_every_built_in_pass_has_its_entry():
 def test_every_public_name_and_option_is_in_the_manual():
     options = list(inspect.signature(convlower.compile).parameters)[2:]
     assert [name for name in (*convlower.__all__, *options) if not re.search(rf"`{name}\b", text("api.md"))] == []
+
+
+def test_every_key_of_a_profile_is_in_the_manual():
+    schema = json_schema()
+    fitted = {"Timing", "OpRate", "Prices", "Tile"}  # A script writes these.
+    sections = [schema, *(section for name, section in schema["$defs"].items() if name not in fitted)]
+    keys = [key for section in sections for key in section.get("properties", ())]
+    assert [key for key in keys if f"`{key}`" not in text("profiles.md")] == []
 
 
 def test_the_excluded_onnx_cases_are_those_named():
