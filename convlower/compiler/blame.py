@@ -33,23 +33,32 @@ class Fault(NamedTuple):
 
 def faults(report: Report, attempt: Attempt, opset: int) -> Iterator[Fault]:
     """`opset` is the one that the model should have been written at."""
-    steps, source = {step.node.name: step for step in attempt.plan.walk()}, attempt.plan.source
+    source = attempt.plan.source
+    # The report names a node that a pass made by the source node that it stands for.
+    steps = {step.node.origin: step for step in attempt.plan.walk()}
+    steps |= {step.node.name: step for step in attempt.plan.walk()}
     readers = {value.name: nodes for value, nodes in source.readers().items() if value in source.inputs}
+    ops_before_passes = {layer.name: layer.op for layer in report.layers}
+
+    def source_op(node: Node) -> str:
+        return ops_before_passes.get(node.origin, node.op)
+
     for broken in report.violations:
         reason = f"illegal on the NPU: {broken_limit(broken.limit, broken.allowed, broken.observed)}"
+        of_rewrite = f"its rewrite would be {reason}"
         if broken.op == "input":
             yield from (_doubtful(node, reason) for node in readers.get(broken.node, ()) if node)
         elif broken.op != "model" and (step := steps.get(broken.node)):
             if step.refusal:
-                yield Fault(step.node, reason, Doubt.NONE)
+                yield Fault(step.node, reason if source_op(step.node) == step.node.op else of_rewrite, Doubt.NONE)
             else:
-                yield from (_doubtful(node, reason) for node in _culprits(step, None, steps))
+                yield from (_doubtful(node, of_rewrite) for node in _culprits(step, None, steps))
     for off in (*report.host, *report.unknown_place):
         if (step := steps.get(off.node)) is None:
             continue
         is_own = off.op not in _MOVES or (step.treatment is Treatment.KEPT and step.node.op == off.op)
         for node in [step.node] if is_own else _culprits(step, off.op, steps):
-            reason = off.reason if node.op == off.op else f"it would need {off.op}; {off.reason}"
+            reason = off.reason if source_op(node) == off.op else f"its rewrite would need {off.op}; {off.reason}"
             yield Fault(node, reason, Doubt.NONE) if is_own else _doubtful(node, reason)
     for node in attempt.lowered.graph.walk() if attempt.opset != opset else ():
         if (why := obstacle(node, attempt.opset, opset)) and node.origin in steps:

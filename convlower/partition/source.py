@@ -8,7 +8,7 @@ from math import prod
 
 import onnx
 
-from convlower.graph.ir import UNKNOWN, Graph, Names, Node, Value, is_static
+from convlower.graph.ir import UNKNOWN, Graph, Names, Node, Shape, Value, is_static
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.inference import write_type
@@ -21,8 +21,12 @@ from convlower.onnx_io.stored import StoredModel
 _ASSUMED_SIZE = 64  # Of an axis that is symbolic.
 
 
+def assumed_shape(value: Value) -> Shape:
+    return tuple(_ASSUMED_SIZE if size == UNKNOWN else size for size in value.shape or ())
+
+
 def elements(value: Value) -> int:
-    return prod(_ASSUMED_SIZE if size == UNKNOWN else size for size in value.shape or ())
+    return prod(assumed_shape(value))
 
 
 class Source:
@@ -99,12 +103,13 @@ class Source:
         return found
 
     def owners(self, graph: Graph) -> dict[Node, int]:
-        """The source node that each node of an edited graph works for: by its name, or by where its result goes."""
+        """The source node that each node of an edited graph works for: by its name or origin, or by its result."""
         owners: dict[Node, int] = {}
         owner_of_reader: dict[Value, int] = {}
         for node in reversed(graph.nodes):
             candidates = [
                 self.positions.get(node.name),
+                self.positions.get(node.origin),
                 *(self.makers.get(value.name) for value in node.outputs),
                 *map(owner_of_reader.get, node.outputs),
             ]

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from convlower.device.products import products_of
 from convlower.graph.ir import Graph, Node
 from convlower.partition.mincut import SINK, SOURCE, Network
-from convlower.partition.source import Source, elements
+from convlower.partition.source import Source, assumed_shape, elements
 from convlower.profile import Target
 from convlower.report.model import Side
 
 _SPARED_SHARE = 0.02  # Of all multiplications: the most that is left to the host in order to save parts.
 _PROHIBITIVE = 1 << 62  # The bytes of a tensor that cannot cross.
-_TOO_LITTLE = "too little work for an NPU part of its own"
+_TOO_LITTLE = "it does too little work to be worth an NPU part of its own"
 _UNSIZED = "it reads a tensor whose type or sizes are known only at run time"
-_FOLLOWS = "cheap, and on the host it saves a part or data across a cut"
+_FOLLOWS = "it does little work, and on the NPU it would cost another part or more copying"
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,12 @@ def multiplications(source: Source, standard: Graph) -> Counter[int]:
 def _multiplications(node: Node) -> int:
     if node.domain or len(node.operands) < 2:
         return 0
-    (x, weights, *others), y = node.operands, node.outputs[0]
-    filters = (weights.shape or (1,))[0]
     if node.op in ("Conv", "ConvInteger", "ConvTranspose", "DeformConv"):
+        (x, weights), y = node.operands[:2], node.outputs[0]
+        filters = (weights.shape or (1,))[0]
         return elements(x if node.op == "ConvTranspose" else y) * elements(weights) // max(filters, 1)
-    if node.op in ("Gemm", "MatMul", "MatMulInteger"):
-        return elements(y) * max((x.shape or (1,))[0 if node.attrs.get("transA") else -1], 1)
-    if node.op in ("GRU", "LSTM", "RNN"):
-        return elements(x) // max((x.shape or (1,))[-1], 1) * (elements(weights) + elements(others[0]))
-    return max(map(elements, (x, weights, y))) if node.op == "Einsum" else 0
+    sized = replace(node, inputs=[x and replace(x, shape=x.shape and assumed_shape(x)) for x in node.inputs])
+    return sum(product.multiplications for product in products_of(sized))
 
 
 def partition(source: Source, work: Mapping[int, int], demands: Demands, target: Target) -> Partition:

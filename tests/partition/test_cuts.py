@@ -11,6 +11,7 @@ from support.targets import target
 
 import convlower
 from convlower.partition.mincut import SINK, SOURCE, Network
+from convlower.rules import GraphPass
 
 
 def layer(net, x, channels=8, filters=8, **attrs):
@@ -98,6 +99,27 @@ def test_a_move_that_only_the_host_has_does_not_take_its_reader_along():
     model = net.model(layer(net, net.Relu(net.Transpose(x, perm=[0, 1, 3, 2]))))
     result = split(model, target(ops={"Transpose": "host", "Slice": False, "Split": False}))
     assert operators(result)[1:] == [{"Transpose"}, {"Relu", "Conv"}]
+
+
+@pytest.mark.parametrize(("place", "reason"), [("host", "would need Erf"), (False, "would be illegal")])
+def test_a_fault_in_what_a_pass_made_is_put_down_to_the_rewrite_of_its_source_node(place, reason):
+    @GraphPass
+    def respell(graph, device):
+        for node in (each for each in graph.nodes if each.op == "Relu"):
+            node.op, node.name, node.outputs[0].name = "Erf", "copy", "copy_out"
+
+    net, x = start()
+    model = net.model(layer(net, net.Relu(x, name="relu")))
+    (moved,) = split(model, target(ops={"Erf": place}), passes=[respell]).report.host
+    assert moved.node == "relu" and moved.reason.startswith(f"its rewrite {reason}")
+
+
+def test_an_einsum_counts_for_all_its_multiplications():
+    net, x = start()
+    for _ in range(7):
+        x = layer(net, x)
+    rows = net.Reshape(net.Erf(x), [1, 16, 32])
+    assert sides(split(net.model(net.Einsum(rows, net.weights(32, 32), equation="bij,jk->bik")))) == "npu host npu"
 
 
 def test_outputs_in_the_middle_and_shared_weights():

@@ -25,7 +25,7 @@ def hostile_target(rng, model, exact):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_graph_is_refused_and_each_keeps_its_results(kind):
     shapes = set()
-    for seed in seeds(4):
+    for seed in seeds(8):
         rng = np.random.default_rng([seed, *kind.encode()])
         model = random_graph(rng, kind)
         profile = hostile_target(rng, model, exact=kind == "qdq")
