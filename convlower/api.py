@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from convlower.compiler.options import DEFAULT_VENDOR_TIME, Options, Progress
+from convlower.compiler.options import DEFAULT_VENDOR_TIME, Options, Progress, require_valid_tolerance
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
 from convlower.compiler.user_passes import PassLike, faults_named, load_passes
@@ -25,10 +25,9 @@ from convlower.onnx_io.io_layout import IoLayout
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
 from convlower.support.files import StrPath
-from convlower.verification import Inputs, Verification
+from convlower.verification import Inputs, Verification, verifier
 from convlower.verification.feeds import without_fixed
 from convlower.verification.reference import compiled_shapes
-from convlower.verification.verifier import through_resolution
 
 if TYPE_CHECKING:
     from convlower.partition.chain import Chain
@@ -193,11 +192,12 @@ def verify(
     An input that `lowered` was compiled without gets the value that it records, unless `input_values` has another.
     A step is run over whole sequences, which is what `inputs` then holds.
     """
-    from convlower.partition import verifying
     from convlower.partition.chain import Chain
+    from convlower.partition.verifying import verify_chain
     from convlower.streaming.runner import load_model_or_chain, record_of
     from convlower.streaming.verifying import verify_step
 
+    require_valid_tolerance(tolerance)
     original, lowered = load_model(source), load_model_or_chain(lowered)
     models = lowered.models if isinstance(lowered, Chain) else [lowered]
     names = {info.name for info in original.skeleton.graph.input}
@@ -207,8 +207,11 @@ def verify(
     if (record := record_of(lowered)) and not record_of(original):
         return replace(verify_step(fixed, lowered, record, data, tolerance), input_values=recorded_values(fixed))
     resolution = resolved_at(fixed, compiled_shapes(fixed, models))
-    comparison = partial(verifying.verify, resolution.model, lowered, inputs=data, tolerance=tolerance)
-    return through_resolution(resolution, comparison, data, tolerance)
+    if isinstance(lowered, Chain):
+        comparison = partial(verify_chain, resolution.model, lowered, data, tolerance)
+    else:
+        comparison = partial(verifier.verify, resolution.model, lowered, inputs=data, tolerance=tolerance)
+    return verifier.through_resolution(resolution, comparison, data, tolerance)
 
 
 def simulate(

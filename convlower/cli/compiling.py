@@ -19,7 +19,7 @@ from convlower.support.memory import release_freed_memory
 if TYPE_CHECKING:
     from convlower.report import Report
 
-_BUDGET = click.IntRange(min=1)
+_POSITIVE = click.IntRange(min=1)
 _SECTIONS = {
     "Target and inputs": "--target --input-shape --input-value --inputs",
     "Files to write": "--output --report --html --pack --external-data",
@@ -47,10 +47,10 @@ _SECTIONS = {
     help="Write a model that takes CHUNK frames of this time axis in each call, and carries state between calls. "
     "Once for each such input.",
 )
-@click.option("--stream-window", type=_BUDGET, metavar="N", help="Lossy: average over the last N frames, not the clip.")
+@click.option("--stream-window", type=_POSITIVE, metavar="N", help="Lossy: average the last N frames, not the clip.")
 @click.option("--stream-head", type=FILE, metavar="FILE", help="Move the nodes that need a whole clip to this file.")
 @click.option("--vendor", is_flag=True, help="Build the source and several rewrites of it, and keep the best.")
-@click.option("--vendor-python", metavar="PATH", help="A Python that has that compiler. Implies --vendor.")
+@click.option("--vendor-python", metavar="PATH", help="A Python that has the compiler installed. Implies --vendor.")
 @click.option("--vendor-time", type=float, metavar="SECONDS", help="The time budget of --vendor. Default: 600.")
 @click.option("--build", type=FILE, metavar="FILE", help="Write the file that the board loads. Implies --vendor.")
 @click.option("--report", "json_path", type=FILE, metavar="R.json", help="The report, as JSON.")
@@ -84,9 +84,9 @@ _SECTIONS = {
 @click.option("--no-verify", is_flag=True, help="Do not compare the result with its source.")
 @click.option("--prune-below", type=float, metavar="X", help="Zero the Conv weights of magnitude below X.")
 @click.option("--sparsity", metavar="S", help="Zero a share (0.5) or a pattern (2:4) of the Conv weights.")
-@click.option("--max-nodes", type=_BUDGET, metavar="N", help="Nodes in the result. Default: 200,000.")
-@click.option("--max-cycles", type=_BUDGET, metavar="N", help="Estimated cycles, data movement included.")
-@click.option("--max-weight-bytes", type=_BUDGET, metavar="N", help="Bytes of weights, as the model stores them.")
+@click.option("--max-nodes", type=_POSITIVE, metavar="N", help="Nodes in the result. Default: 200,000.")
+@click.option("--max-cycles", type=_POSITIVE, metavar="N", help="Estimated cycles, data movement included.")
+@click.option("--max-weight-bytes", type=_POSITIVE, metavar="N", help="Bytes of weights, as the model stores them.")
 @click.option("--max-host-ops", type=click.IntRange(min=0), metavar="N", help="Operators left to the host's CPU.")
 @parameters.quiet
 @parameters.verbose

@@ -28,6 +28,11 @@ class Attempt:
     opset: int
     refusals: dict[str, Decline]  # Why a limit stays broken, by the name of the source's node, input or graph.
 
+    @property
+    def origins(self) -> dict[str, str]:
+        """The source's node behind each lowered one, by their names."""
+        return {node.name: node.origin for node in self.lowered.graph.walk()}
+
 
 def lower(graph: Graph, device: Device, passes: Sequence[Pass], options: Options) -> Attempt:
     """If some node cannot be written at the device's opset, the model stays at its own, and the audit says why."""

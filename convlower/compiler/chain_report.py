@@ -18,6 +18,7 @@ from convlower.report import Cut, Figures, LayerReport, PartReport, Report
 from convlower.report.figures import Ledger, io_changes
 
 _ADAPTING = "it converts a tensor to or from the NPU's shape"
+_COPIED = "a node on the host reads its result"
 
 
 def cuts_of(source: Source, stages: Sequence[Stage], layouts: Mapping[str, Layout]) -> Iterator[Cut]:
@@ -47,9 +48,7 @@ def chain_report(
             figures = ledger.figures()
             for node in (each for each in graph.nodes if not each.outputs[0].constant):
                 position = source.positions.get(node.name)
-                reason = (
-                    _ADAPTING if position is None else found.reasons.get(position, "the nodes that read it are there")
-                )
+                reason = _ADAPTING if position is None else found.reasons.get(position, _COPIED)
                 # Roundings and copies do no work of their own, unless they are why there is a host part.
                 if not has(node, Trait.FREE) or position in found.needed:
                     host.append(HostOperator(node.name, node.op, reason))

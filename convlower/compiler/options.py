@@ -52,3 +52,10 @@ class Options:
             raise InputError(f"--vendor-time must be positive, and at most a week in seconds, not {self.vendor_time}")
         if self.max_host_ops is not None and self.max_host_ops < 0:
             raise InputError(f"max_host_ops must not be negative, not {self.max_host_ops}")
+        if self.verify:  # Now, and not after minutes of work.
+            require_valid_tolerance(self.tolerance)
+
+
+def require_valid_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")

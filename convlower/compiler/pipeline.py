@@ -177,7 +177,7 @@ class Compilation:
     def _audit(self, model: StoredModel, attempt: Attempt | None) -> Graph:
         """Judge the model as it will be saved, with shapes inferred afresh. Gives the graph that was read back."""
         self._options.progress("auditing", 0, 0)
-        origins = {node.name: node.origin for node in attempt.lowered.graph.walk()} if attempt else {}
+        origins = attempt.origins if attempt else {}
         steps = {step.node.name: step for step in attempt.plan.walk()} if attempt else {}
         reasons = {name: str(refusal) for name, refusal in attempt.refusals.items()} if attempt else {}
         audited = read_graph(model)

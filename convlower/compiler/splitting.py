@@ -29,7 +29,7 @@ from convlower.partition.chain import Chain
 from convlower.partition.manifest import VERSION, Manifest, Part
 from convlower.partition.source import Source
 from convlower.partition.stages import Partition, Stage, multiplications, partition
-from convlower.partition.verifying import verify
+from convlower.partition.verifying import verify_chain
 from convlower.profile import Target
 from convlower.verification.feeds import Feed
 from convlower.verification.reference import Reference
@@ -74,7 +74,7 @@ class Splitting:
                 refuse_violations(whole.report)
             refuse_overspending(whole.report, options)
             if options.verify:
-                whole.verify(lambda: verify(whole.source, chain, inputs=options.inputs, tolerance=options.tolerance))
+                whole.verify(lambda: verify_chain(whole.source, chain, options.inputs, options.tolerance))
         graphs = [part.audited for part in on_npu.values()]
         return Result(chain, graphs, self._target, whole.report, self._original.files, builds(by_file))
 
@@ -122,10 +122,8 @@ class Splitting:
             if coarse := joins.measured_coarse(source.names[position], operands, samples):
                 behind = f"it follows {coarse.node}, whose result does not fit 8 bits"
                 yield from dict.fromkeys(source.downstream([position]), behind).items()
-                yield (
-                    position,
-                    f"it joins very different ranges: in 8 bits {coarse.tensor} would span {coarse.steps:.2g} steps",
-                )
+                span = f"{coarse.tensor} would span {coarse.steps:.2g} of the 255 quantization steps"
+                yield position, f"it joins very different ranges: in 8 bits {span}"
 
     def _samples_of(self, names: Sequence[str]) -> Samples | None:
         if not self._whole.feeds:

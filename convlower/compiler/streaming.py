@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from onnx import helper
 
 from convlower.compiler.options import Options
-from convlower.compiler.pipeline import Compilation, control_flow_report
+from convlower.compiler.pipeline import STAMP_KEY, Compilation, control_flow_report
 from convlower.compiler.recipes import BOLD, DEFAULT
 from convlower.compiler.result import Result
 from convlower.compiler.sparsify import measured, sparsified
@@ -52,7 +52,7 @@ class Streaming:
         self._step, self._record = made.model, made.record
         self._sequences, self._head = Sequences(self._trace, made.record, options.inputs), self._trace.head()
         feeds = self._sequences.feeds_of_steps(self._step) if options.inputs is not None else None
-        # Caution keeps a user's layers as they are where a gain is in doubt. The step's are nobody's.
+        # Where a gain is in doubt, the default keeps a layer as its author wrote it. A step has no such form to keep.
         self._options = replace(options, input_shapes=None, inputs=feeds, prune_below=None, sparsity=None, recipe=BOLD)
         self._report = StreamReport(
             inputs=[StreamTensor(name, x.axis, x.chunk, 0) for name, x in made.record.inputs.items()],
@@ -66,8 +66,9 @@ class Streaming:
         )
 
     def run(self, lower: Callable[[StoredModel, Options], Result]) -> Result:
+        step = _without(self._step, IO_KEY, STAMP_KEY)  # The source may have been compiled already. The step has not.
         try:
-            result = lower(replace(_without_layouts(self._step), files=self._original.files), self._options)
+            result = lower(replace(step, files=self._original.files), self._options)
         except ConvlowerError as error:
             error.report = error.report and self._of_stream(error.report)
             raise
@@ -136,14 +137,15 @@ class Streaming:
         )
 
 
-def _without_layouts(model: StoredModel) -> StoredModel:
+def _without(model: StoredModel, *keys: str) -> StoredModel:
+    """A copy that lacks these entries of its metadata."""
     model = model.fork()
-    helper.set_model_props(model.skeleton, {key: text for key, text in model.metadata.items() if key != IO_KEY})
+    helper.set_model_props(model.skeleton, {key: text for key, text in model.metadata.items() if key not in keys})
     return model
 
 
 def _with_layouts(model: StoredModel, earlier: Mapping[str, Layout]) -> StoredModel:
-    later, model = io_layouts(model), _without_layouts(model)
+    later, model = io_layouts(model), _without(model, IO_KEY)
     record_layouts(
         model, {info.name: earlier[info.name] for info in model.skeleton.graph.input if info.name in earlier}
     )

@@ -62,6 +62,8 @@ class Chain:
 
     def save(self, folder: StrPath, external_data: bool = False, spare: Collection[Path] = ()) -> list[Path]:
         """Write it whole or not at all, and give the files. The `spare` files are never touched."""
+        if any(part.calibration and part.calibration not in self.calibration for part in self.manifest.parts):
+            raise InputError("this chain was loaded without its calibration files; copy its folder instead")
 
         def write(scratch: Path) -> None:
             for part, model in zip(self.manifest.parts, self.models, strict=True):

@@ -11,7 +11,7 @@ from convlower.partition.stages import Demands, Partition
 
 
 def named_tensors(source: Source, names: Iterable[str]) -> list[str]:
-    """The tensors to cut at. A node is cut behind, and a rounding at its integers."""
+    """The tensors to cut at. A node stands for its results, and a tensor that is then quantized for its integers."""
     return list(dict.fromkeys(tensor for name in names for tensor in _tensors(source, name)))
 
 
@@ -60,7 +60,7 @@ def demands_for(source: Source, cuts: list[str], work: Mapping[int, int], host: 
     resumed = [name for name in starts if source.makers[name] in behind]
     behind -= source.downstream(readers(resumed))
     before = [source.makers[name] for name in starts]
-    reasons = dict.fromkeys(behind, "it lies behind --cut-at") | dict.fromkeys(before, "it lies before --cut-at")
+    reasons = dict.fromkeys(behind, "it lies after --cut-at") | dict.fromkeys(before, "it lies before --cut-at")
     return Demands(reasons | dict(host), {*last_on_npu, *readers(starts)}, cuts)
 
 

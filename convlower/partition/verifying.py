@@ -5,7 +5,6 @@ Parts may be of different opsets, so they cannot be joined into one model and ju
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,12 +12,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from convlower.errors import InputError, VerificationError
+from convlower.errors import VerificationError
 from convlower.onnx_io.io_layout import record_layouts, to_source
 from convlower.onnx_io.qlinear import unsaturated
 from convlower.onnx_io.runtime import RunError
-from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
-from convlower.partition.chain import Chain, load_chain
+from convlower.onnx_io.stored import StoredModel
+from convlower.partition.chain import Chain
 from convlower.partition.source import Source
 from convlower.verification import Difference, Inputs, Verification, variants, verifier
 from convlower.verification.checks import quantization_steps
@@ -30,22 +29,10 @@ from convlower.verification.samples import Sample, samples_for
 from convlower.verification.stepper import Stepper, arrays_of, holds_nan
 
 
-def verify(
-    source: ModelLike | StoredModel,
-    lowered: ModelLike | StoredModel | Chain,
-    *,
-    inputs: Inputs | None = None,
-    tolerance: float | None = None,
-) -> Verification:
-    """Raises VerificationError, which holds the `verification`, unless both ran and agree. A folder is a chain."""
-    if isinstance(lowered, str | os.PathLike) and os.path.isdir(lowered):
-        lowered = load_chain(lowered)
-    if not isinstance(lowered, Chain):
-        return verifier.verify(source, lowered, inputs=inputs, tolerance=tolerance)
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")
+def verify_chain(source: StoredModel, chain: Chain, inputs: Inputs | None, tolerance: float | None) -> Verification:
+    """Raises VerificationError, which holds the `verification`, unless both ran and agree."""
     try:
-        return _ChainCheck(load_model(source), lowered, inputs, tolerance).verdict()
+        return _ChainCheck(source, chain, inputs, tolerance).verdict()
     except VerificationError as error:
         found = error.verification or Verification(False, FLOAT32_TOLERANCE if tolerance is None else tolerance)
         error.verification = replace(found, message=str(error))
@@ -82,6 +69,7 @@ class _ChainCheck:
         outputs = [
             each for sample, passed in runs if not sample.adventurous for each in self._end_to_end(sample, passed)
         ]
+        layers = [each for part in found for each in part.layers]
         at_cuts = [each for part in found for each in part.outputs if each.tensor not in self._manifest.outputs]
         return Verification(
             passed=True,
@@ -89,9 +77,9 @@ class _ChainCheck:
             samples=len(runs),
             own_data=self._own_data,
             quantized=any(part.quantized for part in found),
-            outputs=_worst(outputs),
-            layers=_worst([*(each for part in found for each in part.layers), *(e for e in at_cuts if not e.excused)]),
-            calibrated=_worst(each for part in found for each in part.calibrated),
+            outputs=worst_of_each_tensor(outputs),
+            layers=worst_of_each_tensor([*layers, *(each for each in at_cuts if not each.excused)]),
+            calibrated=worst_of_each_tensor(each for part in found for each in part.calibrated),
             branches=sum(node.op == "If" for node in self._source.graph.walk()),
             uncompared_branches=list(dict.fromkeys(name for part in found for name in part.uncompared_branches)),
         )
@@ -184,8 +172,7 @@ def _interface(chain: Chain, source: StoredModel) -> StoredModel:
     return interface
 
 
-def _worst(differences: Iterable[Difference]) -> list[Difference]:
-    """Of each tensor."""
+def worst_of_each_tensor(differences: Iterable[Difference]) -> list[Difference]:
     worst: dict[str, Difference] = {}
     for each in differences:
         worst[each.tensor] = max(worst.get(each.tensor, each), each, key=lambda one: one.badness)

@@ -167,9 +167,8 @@ class StreamVerification(Verification):
     """Of a step that was run over whole sequences."""
 
     positions: int = 0  # Of the first input, in the longest sequence.
-    restated: bool = (
-        False  # That was run on a copy of the source, since the source holds its length or its means slide.
-    )
+    # That was compared with an edited copy of the source, whose constants fix its length or whose means slide.
+    restated: bool = False
     window: int | None = None
 
 

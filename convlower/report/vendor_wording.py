@@ -39,7 +39,7 @@ def remarks(vendor: VendorReport) -> Iterator[Remark]:
     elif source.error:
         yield Remark("source", f"{'is built, but' if source.builds else 'does not build:'} {source.error}")
     elif (source.deviation or 0) > (result.deviation or 0):
-        yield Remark("source", f"is built, but the simulator has it wrong: {agreement(source)}")
+        yield Remark("source", f"is built, but is less accurate in the simulator: {agreement(source)}")
     if result.error:
         yield Remark("result", f"{'is built, but' if result.builds else 'does not build:'} {result.error}", "caution")
     if vendor.overruled:

@@ -65,8 +65,12 @@ def part(report: Report, each: PartReport) -> str:
 def cut(each: Cut) -> str:
     """All but the tensor's name."""
     sizes = shape(["?" if size < 0 else size for size in each.shape])
-    readers = ", ".join([*each.readers[:_LAYERS_NAMED], *["..."] * (len(each.readers) > _LAYERS_NAMED)])
+    readers = _first_few(each.readers)
     return f"{each.dtype} {sizes}, after node {each.node}" + (f", before {readers}" if readers else "")
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LAYERS_NAMED]) + (", ..." if len(names) > _LAYERS_NAMED else "")
 
 
 def whereabouts(placement: Placement) -> str:
@@ -146,7 +150,7 @@ def remarks(report: Report) -> Iterator[Remark]:
         yield Remark("figures", f"leave out {left_out} of symbolic size; --input-shape fixes sizes")
     yield from (Remark(each.kind, _io_change(each)) for each in report.io)
     if frozen := report.frozen_inputs:
-        named = ", ".join([*frozen[:_LAYERS_NAMED], *["..."] * (len(frozen) > _LAYERS_NAMED)])
+        named = _first_few(frozen)
         yield Remark("frozen", f"{counted(len(frozen), 'input')} with a default, used as weights or shapes: {named}")
     yield from fixed_inputs(report.input_values)
     yield from _control_flow(report.control_flow)
@@ -191,7 +195,7 @@ def verification_remarks(verification: Verification) -> Iterator[Remark]:
         return
     outputs, layers = verification.outputs, verification.layers
     if verification.passed and (missed := verification.uncompared_branches):
-        named = ", ".join([*missed[:_LAYERS_NAMED], *["..."] * (len(missed) > _LAYERS_NAMED)])
+        named = _first_few(missed)
         yield Remark("branches", f"no sample let these be compared on their own: {named}", "caution")
     data = counted(verification.samples, "sample") + (" of --inputs" if verification.own_data else " of seeded noise")
     if not verification.passed:

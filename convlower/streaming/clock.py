@@ -13,8 +13,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import Node, QuantParams, Shape, Value
-from convlower.streaming.emitter import Emitter, shape_of, with_size
+from convlower.streaming.emitter import Emitter, shape_of
 from convlower.streaming.lengths import Length
 from convlower.streaming.state import Runs, State
 
@@ -115,7 +116,7 @@ class Clock:
 
     def along(self, mask: Value, x: Value, axis: int) -> Value:
         """The mask, ready to be broadcast against `x`, which has time on `axis`."""
-        mask = self._emit.reshape(mask, with_size((1,) * len(shape_of(x)), axis, shape_of(mask)[_TIME]))
+        mask = self._emit.reshape(mask, resized((1,) * len(shape_of(x)), axis, shape_of(mask)[_TIME]))
         if x.dtype is None or x.dtype == mask.dtype or x.dtype.kind != "f":
             return mask
         return self._emit.cast(mask, x.dtype)

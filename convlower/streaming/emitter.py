@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, DType, Node, QuantParams, Shape, Value
 
 
 def shape_of(value: Value) -> Shape:
     assert value.shape is not None
     return value.shape
-
-
-def with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class Emitter:
@@ -86,12 +83,12 @@ class Emitter:
         if kept == range(shape_of(x)[axis]):
             return x
         bounds = {"starts": (kept.start,), "ends": (kept[-1] + 1,), "axes": (axis,), "steps": (kept.step,)}
-        return self.on_grid("Slice", [x], with_size(shape_of(x), axis, len(kept)), **bounds)
+        return self.on_grid("Slice", [x], resized(shape_of(x), axis, len(kept)), **bounds)
 
     def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
         if len(sizes) == 1:
             return [x]
-        shapes = [with_size(shape_of(x), axis, size) for size in sizes]
+        shapes = [resized(shape_of(x), axis, size) for size in sizes]
         pieces = self.results("Split", [x], shapes, x.dtype, {"axis": axis, "split": tuple(sizes)})
         return [self.rounded(piece, x.quant) for piece in pieces]
 
@@ -99,7 +96,7 @@ class Emitter:
         if len(xs) == 1:
             return xs[0]
         size = sum(shape_of(x)[axis] for x in xs)
-        return self.on_grid("Concat", xs, with_size(shape_of(xs[0]), axis, size), axis=axis)
+        return self.on_grid("Concat", xs, resized(shape_of(xs[0]), axis, size), axis=axis)
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return x if shape == x.shape else self.on_grid("Reshape", [x], shape, shape=shape)

@@ -12,8 +12,9 @@ from fractions import Fraction
 from math import lcm
 
 from convlower.errors import Decline, ModelError
+from convlower.graph.forms import resized
 from convlower.graph.ir import UNKNOWN, Graph, Node, Value, is_static
-from convlower.streaming.emitter import Emitter, shape_of, with_size
+from convlower.streaming.emitter import Emitter, shape_of
 from convlower.streaming.lengths import Length
 
 _SIZE_ATTRIBUTES = {"Reshape": "shape", "Resize": "sizes"}
@@ -71,7 +72,7 @@ class Timeline:
     def sized_value(self, value: Value, positions: Callable[[Time], int]) -> Value:
         if (time := self.times.get(value)) is None:
             return replace(value)
-        return replace(value, shape=with_size(shape_of(value), time.axis, positions(time)), declared=None)
+        return replace(value, shape=resized(shape_of(value), time.axis, positions(time)), declared=None)
 
     def whole(self, lengths: Mapping[str, int]) -> Graph:
         """The graph for whole sequences of these lengths."""
@@ -129,7 +130,7 @@ class Follower:
     def in_step(self, first: Time, second: Time) -> Time:
         """Of a result that takes one position of each."""
         if self.positions(first) != self.positions(second):
-            raise CannotStream("it spreads one position over the whole sequence")
+            raise CannotStream("it broadcasts one position over the whole sequence")
         (group, pace), (other, other_pace) = (self._paces[each.length.input] for each in (first, second))
         ratio = pace * first.length.rate / (other_pace * second.length.rate)
         if group == other and ratio != 1:
@@ -150,7 +151,7 @@ class Follower:
         times = {value: self.times[value] for value in values if value in self.times}
         least = {group: 1 for group, _ in self._paces.values()}
         for value, time in times.items():
-            value.shape = with_size(shape_of(value), time.axis, UNKNOWN)
+            value.shape = resized(shape_of(value), time.axis, UNKNOWN)
             group, pace = self._paces[time.length.input]
             least[group] = lcm(least[group], (pace * time.length.rate).denominator)
         chunks = {name: int(least[group] * pace) for name, (group, pace) in self._paces.items()}

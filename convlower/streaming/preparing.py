@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 from onnx import helper
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import Graph, Node, Value, is_static
 from convlower.graph.ops import qualified_name
 from convlower.layers import windows
 from convlower.layers.quantization import rounded_from
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.time_rules.temporal import LENGTHS_INPUT, RECURRENT
 
 
@@ -58,7 +59,7 @@ def _as_edge_padding(concat: Node) -> None:
     for at, x in enumerate(parts):
         sides = {0: parts[:at], shape_of(x)[axis] - 1: parts[at + 1 :]}  # By the position that they must repeat.
         if len(sides) == 2 and all(_repeated(part, x, axis) == edge for edge, side in sides.items() for part in side):
-            begin, end = (with_size(none, axis, sum(shape_of(part)[axis] for part in side)) for side in sides.values())
+            begin, end = (resized(none, axis, sum(shape_of(part)[axis] for part in side)) for side in sides.values())
             concat.op, concat.inputs, concat.attrs = "Pad", [x], {"pads": (*begin, *end), "mode": "edge"}
             return
 
@@ -74,7 +75,7 @@ def _repeated(copy: Value, x: Value, axis: int) -> int | None:
             break
     if maker is None or qualified_name(maker) != "Slice" or maker.operands != [x] or maker.attrs["starts"][1:]:
         return None
-    if copy.shape != with_size(shape_of(x), axis, 1):
+    if copy.shape != resized(shape_of(x), axis, 1):
         return None
     return next(iter(range(shape_of(x)[axis])[maker.attrs["starts"][0] :]), None)
 

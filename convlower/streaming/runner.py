@@ -11,6 +11,8 @@ from math import gcd
 import numpy as np
 
 from convlower.errors import InputError, ModelError
+from convlower.geometry import ceil_div
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, DType, Shape, is_static
 from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.io_layout import io_layouts
@@ -18,7 +20,6 @@ from convlower.onnx_io.reading import true_inputs
 from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.partition.chain import Chain, load_chain
 from convlower.partition.manifest import VERSION, Manifest, Part
-from convlower.streaming.emitter import with_size
 from convlower.streaming.record import STREAM_KEY, StreamInput, StreamOutput, StreamRecord, read_record
 
 StepLike = ModelLike | StoredModel | Chain
@@ -101,7 +102,7 @@ class Runner:
     def finish(self) -> Arrays:
         """The sequence has ended: give the results that are left, and reset."""
         outputs = self.record.outputs.items()
-        needed = max(-(-(self._length(name) + each.delay) // each.chunk) for name, each in outputs)
+        needed = max(ceil_div(self._length(name) + each.delay, each.chunk) for name, each in outputs)
         results = self._advance(needed if any(self._pushed.values()) else 0)
         self.reset()
         return results
@@ -151,7 +152,7 @@ class Runner:
 
     def _empty(self, name: str, axis: int) -> Array:
         dtype, shape = self._types[name]
-        return np.empty(with_size(shape, axis, 0), dtype)
+        return np.empty(resized(shape, axis, 0), dtype)
 
     def _checked(self, name: str, array: Array) -> Array:
         if name not in (known := [*self.record.clip, *self._chain.manifest.optional_inputs]):

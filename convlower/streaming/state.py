@@ -14,9 +14,10 @@ from itertools import pairwise
 from math import prod
 
 from convlower.device import Device
+from convlower.graph.forms import resized
 from convlower.graph.ir import Node, Shape, Value
 from convlower.onnx_io.limits import refuse_over
-from convlower.streaming.emitter import Emitter, shape_of, with_size
+from convlower.streaming.emitter import Emitter, shape_of
 
 Runs = Sequence[range]  # Of slots.
 _CHANNELS, _ROWS, _COLUMNS = 1, 2, 3
@@ -51,7 +52,7 @@ class _Line:
         return _COLUMNS if self.axis == len(shape_of(self.value)) - 1 else _ROWS
 
     def shape(self, positions: int) -> Shape:
-        return with_size(shape_of(self.value), self.axis, positions)
+        return resized(shape_of(self.value), self.axis, positions)
 
     def stored_shape(self, positions: int) -> Shape:
         """A stack is stored one position at a time."""
@@ -78,7 +79,7 @@ class _Line:
 
 def _bank_shape(lines: Sequence[_Line]) -> Shape:
     size = sum(line.size(len(run)) for line in lines for run in line.past)
-    return with_size(lines[0].stored_shape(1), lines[0].stored_axis, size)
+    return resized(lines[0].stored_shape(1), lines[0].stored_axis, size)
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class State:
         kinds: defaultdict[Hashable, list[_Line]] = defaultdict(list)
         for line in self._lines.values():
             x, axis = line.value, line.stored_axis
-            kinds[(with_size(line.stored_shape(1), axis, 0), x.dtype, x.quant) if is_finite(x) else line].append(line)
+            kinds[(resized(line.stored_shape(1), axis, 0), x.dtype, x.quant) if is_finite(x) else line].append(line)
         for index, lines in enumerate(lines for kind in kinds.values() for lines in self._within_limits(kind)):
             x, shape = lines[0].value, _bank_shape(lines)
             order = self._order if shape[_CHANNELS] > 1 else _AS_IT_IS

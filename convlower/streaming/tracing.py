@@ -10,6 +10,7 @@ from itertools import product, zip_longest
 import numpy as np
 
 from convlower.errors import InputError, ModelError, NotLegalError
+from convlower.graph.forms import resized
 from convlower.graph.ir import UNKNOWN, Graph, Node, Shape, Value, is_static
 from convlower.onnx_io.control_flow import resolved
 from convlower.onnx_io.input_shapes import resolve_shapes
@@ -19,7 +20,6 @@ from convlower.onnx_io.reading import read_graph, true_inputs
 from convlower.onnx_io.standard_form import standardised
 from convlower.onnx_io.stored import StoredModel
 from convlower.onnx_io.writing import write_graph
-from convlower.streaming.emitter import with_size
 from convlower.streaming.following import CannotStream, Follower
 from convlower.streaming.preparing import prepare
 from convlower.streaming.record import STREAM_KEY
@@ -46,7 +46,7 @@ class Question:
         return {name: request.axis for name, request in self.requests.items()}
 
     def at(self, lengths: Mapping[str, int]) -> Question:
-        shapes = {name: with_size(self.shapes[name], self.axes[name], length) for name, length in lengths.items()}
+        shapes = {name: resized(self.shapes[name], self.axes[name], length) for name, length in lengths.items()}
         return replace(self, shapes={**self.shapes, **shapes})
 
 

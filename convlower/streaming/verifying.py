@@ -12,6 +12,7 @@ from convlower.errors import InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Array
 from convlower.onnx_io.stored import StoredModel
 from convlower.partition.chain import Chain
+from convlower.partition.verifying import worst_of_each_tensor
 from convlower.report.model import StreamVerification
 from convlower.streaming.record import StreamRecord
 from convlower.streaming.requests import Request
@@ -34,8 +35,6 @@ def verify_step(
     source: StoredModel, step: StoredModel | Chain, record: StreamRecord, inputs: Inputs | None, tolerance: float | None
 ) -> StreamVerification:
     """`inputs` holds whole sequences. Raises VerificationError unless both ran and agree."""
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")
     requests = {name: Request(each.axis, each.chunk) for name, each in record.inputs.items()}
     ranks = {info.name: len(info.type.tensor_type.shape.dim) for info in source.skeleton.graph.input}
     try:
@@ -86,17 +85,15 @@ class StreamCheck:
         restated = sequences.reference_at(lengths[-1]) is not sequences.source
         if (restated or sequences.record.head) and not sequences.record.window and clip not in lengths:
             feeds.append(sequences.of_lengths(clip))
-        worst: dict[str, Difference] = {}
-        for each in (each for feed in feeds for each in self._differences(feed)):
-            worst[each.tensor] = max(worst.get(each.tensor, each), each, key=lambda one: one.badness)
-        wrong = next((each for each in worst.values() if not each.passed), None)
+        worst = worst_of_each_tensor(each for feed in feeds for each in self._differences(feed))
+        wrong = next((each for each in worst if not each.passed), None)
         return replace(
             blank,
             passed=wrong is None,
             samples=len(feeds),
             own_data=bool(sequences.own),
             quantized=bool(quantization_steps(self._timeline.graph)),
-            outputs=list(worst.values()),
+            outputs=worst,
             message="" if wrong is None else f"the stream differs from its source in {wrong.tensor!r}: {wrong}",
             positions=max(next(iter(each.values())) for each in lengths),
             restated=restated,

@@ -55,6 +55,21 @@ def test_a_folder_for_split_is_written_and_gives_the_same_bytes_again(tmp_path, 
     assert sorted(contents(folder)) == ["host_1.onnx", "manifest.json", "npu_0.onnx", "npu_2.onnx"]
 
 
+def test_saving_a_loaded_chain_does_not_lose_its_calibration_files(folder):
+    made(inputs=noise(clip())).save(folder)
+    before = contents(folder)
+    with pytest.raises(convlower.InputError, match="calibration files"):
+        convlower.load_chain(folder).save(folder)
+    assert contents(folder) == before
+
+
+def test_a_bad_tolerance_is_refused_before_any_work(folder):
+    with pytest.raises(convlower.InputError, match="--tolerance"):
+        convlower.compile(clip(), NO_ERF, split=True, tolerance=1, progress=lambda *told: pytest.fail("it began"))
+    with pytest.raises(convlower.InputError, match="--tolerance"):
+        convlower.verify(clip(), folder, tolerance=1)
+
+
 def test_version_1_is_read_whole():
     chain, feed = convlower.load_chain(VERSION_1), noise(clip())
     assert json.loads(chain.manifest.to_json()) == json.loads((VERSION_1 / "manifest.json").read_text())
@@ -199,10 +214,11 @@ def test_verification_names_the_part_that_is_wrong(folder, file):
 
 
 def test_verification_notices_stretches_that_do_not_add_up_to_the_source(folder, monkeypatch):
+    from convlower.onnx_io.stored import load_model
     from convlower.partition import verifying
 
     source = verifying.Source
-    monkeypatch.setattr(verifying, "Source", lambda model, shapes: source(verifying.load_model(clip()), shapes))
+    monkeypatch.setattr(verifying, "Source", lambda model, shapes: source(load_model(clip()), shapes))
     with pytest.raises(convlower.VerificationError, match="the chain diverges"):
         convlower.verify(clip(seed=1), folder)
 

@@ -14,6 +14,7 @@ from support.net import Net
 from support.targets import target
 
 import convlower
+from convlower.compiler import pipeline
 from convlower.report.schema import report_schema
 from convlower.streaming import streams
 
@@ -123,6 +124,20 @@ def test_a_fixed_input_may_choose_the_branch_that_streams():
     result = convlower.compile(model, "npu", stream="x:2", input_values={"flag": False})
     assert convlower.verify(model, result.model).input_values == {"flag": False}
     assert result.report.stream.clip_length == 3
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_step_is_lowered_boldly_even_if_its_source_was_compiled_before(monkeypatch, split):
+    net, cautious, lower = Net(), [], pipeline.lower
+    compiled = convlower.compile(net.model(net.conv(net.input(1, 3, 8, 4), 3, 3, 3, 1)), ANY, verify=False).model
+
+    def noting(graph, device, *rest):
+        cautious.append(device.settings.cautious)
+        return lower(graph, device, *rest)
+
+    monkeypatch.setattr(pipeline, "lower", noting)
+    convlower.compile(compiled, ANY, stream="x:2", split=split, verify=False)
+    assert cautious[:1] == [False]
 
 
 def test_a_step_compiles_to_itself():

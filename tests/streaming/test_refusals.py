@@ -107,7 +107,8 @@ def test_a_symbolic_length_must_make_no_difference(layer, reason):
 
 
 @pytest.mark.parametrize(
-    "batch, window, reason", [(2, 8, "only at a batch of 1"), (1, 2, "2 input positions give it none; raise")]
+    "batch, window, reason",
+    [(2, 8, "only at a batch of 1"), (1, 2, "2 input positions leaves it nothing to average; raise")],
 )
 def test_means_that_cannot_slide(batch, window, reason):
     net = Net()

@@ -50,8 +50,7 @@ class Candidate:
         self.compilation = compilation
         self.model: StoredModel
         self.model, self.audited, attempt = compilation.lower_and_audit()
-        origins = {node.name: node.origin for node in attempt.lowered.graph.walk()} if attempt else {}
-        self.origins = Origins(self.audited, origins)
+        self.origins = Origins(self.audited, attempt.origins if attempt else {})
         self.decisions = list(_decisions(attempt)) if attempt else []
         self.size = len(self.model.skeleton.graph.node)
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import UNKNOWN, Node
 from convlower.graph.ops import QDQ, REDUCTIONS, SOFTMAXES
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.following import CannotStream, Follower, Time
 from convlower.streaming.time_rules.steady import steady
 from convlower.streaming.time_rules.table import apart_from, become, rank_of, rule, time_of_data
@@ -79,7 +80,9 @@ def sliding_mean(f: Follower, node: Node, axes: Sequence[int]) -> Time:
     if time.slides:
         raise CannotStream("it takes a mean over time and batch")
     if (count := time.length.at(f.window)) < 1:
-        raise CannotStream(f"{f.window} input positions give it none", "raise --stream-window")
+        raise CannotStream(
+            f"a window of {f.window} input positions leaves it nothing to average", "raise --stream-window"
+        )
     if others := tuple(axis for axis in axes if axis != time.axis and shape[axis] > 1):
         kept = tuple(1 if axis in others else size for axis, size in enumerate(shape))
         x = f.emit.node("ReduceMean", [x], kept, axes=others, keepdims=1)
@@ -87,7 +90,7 @@ def sliding_mean(f: Follower, node: Node, axes: Sequence[int]) -> Time:
     x = f.emit.reshape(x, (1, prod(result), shape[time.axis]))
     x = f.emit.node("AveragePool", [x], shape_of(x), kernel_shape=(count,), pads=(count - 1, 0))
     x = f.emit.transpose(x, (2, 1, 0))
-    become(node, "Reshape", x, shape=with_size(result, 0, UNKNOWN))
+    become(node, "Reshape", x, shape=resized(result, 0, UNKNOWN))
     return replace(f.times[x], slides=True)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from convlower.geometry import consecutive
+from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node, Value
 from convlower.graph.ops import ELEMENTWISE
 from convlower.layers.quantization import dequantized
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.following import CannotStream, Follower, Time
 from convlower.streaming.time_rules.steady import steady
 from convlower.streaming.time_rules.table import become, rank_of, rule
@@ -24,7 +25,7 @@ def _joined(f: Follower, node: Node, operands: Iterable[int]) -> Time:
     time, rank = f.times[streams[0]], len(shape_of(node.outputs[0]))
     back = time.axis - len(shape_of(streams[0]))
     if shape_of(streams[0])[back] != shape_of(node.outputs[0])[back]:
-        raise CannotStream("it spreads one position over the whole sequence")
+        raise CannotStream("it broadcasts one position over the whole sequence")
     for at, value in given.items():
         if value not in f.times or f.times[value].slides:
             value = node.inputs[at] = steady(f, value, back)
@@ -66,7 +67,7 @@ def _concat(f: Follower, node: Node) -> Time:
     if len(fills) + 1 < len(sizes) or len(levels) > 1:
         raise CannotStream("it joins sequences end to end")
     at, none = node.operands.index(x), (0,) * rank_of(node)
-    pads = (*with_size(none, axis, sum(sizes[:at])), *with_size(none, axis, sum(sizes[at + 1 :])))
+    pads = (*resized(none, axis, sum(sizes[:at])), *resized(none, axis, sum(sizes[at + 1 :])))
     become(node, "Pad", x, pads=pads, value=min(levels, default=0))
     return padding(f, node)
 
@@ -83,8 +84,8 @@ def _concat_as_sum(f: Follower, node: Node, axis: int, back: int) -> None:
     total, none, terms = shape_of(node.outputs[0])[axis], (0,) * rank_of(node), []
     for x, run in zip(node.operands, consecutive(shape_of(x)[axis] for x in node.operands), strict=True):
         x = x if x in f.times else steady(f, x, back)
-        pads = (*with_size(none, axis, run.start), *with_size(none, axis, total - run.stop))
-        terms.append(f.emit.on_grid("Pad", [x], with_size(shape_of(x), axis, total), pads=pads))
+        pads = (*resized(none, axis, run.start), *resized(none, axis, total - run.stop))
+        terms.append(f.emit.on_grid("Pad", [x], resized(shape_of(x), axis, total), pads=pads))
     while len(terms) > 2:
         terms[:2] = [f.emit.node("Add", terms[:2], np.broadcast_shapes(*map(shape_of, terms[:2])))]
     become(node, "Add", *terms)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from fractions import Fraction
 from math import prod
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import UNKNOWN, Node
 from convlower.graph.ops import RESHAPES
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.following import CannotStream, Follower, Time
 from convlower.streaming.time_rules.table import apart_from, become, rank_of, rule, time_of_data
 
@@ -30,7 +31,7 @@ def _reshape(f: Follower, node: Node) -> Time:
         raise CannotStream("it has one position, which cannot be told from its other axes", "export a longer clip")
     if not places:
         raise CannotStream("it interleaves time with the axes in front of it")
-    become(node, "Reshape", node.operands[0], shape=with_size(after, places[0], UNKNOWN))
+    become(node, "Reshape", node.operands[0], shape=resized(after, places[0], UNKNOWN))
     return _faster(time.on(places[0]), Fraction(after[places[0]], size))
 
 
@@ -45,13 +46,13 @@ def _repeat(f: Follower, node: Node) -> Time:
     if before[time.axis] != after[axis]:
         raise CannotStream("it repeats the whole sequence")
     if node.op == "Expand":
-        become(node, "Expand", node.operands[0], shape=with_size(after, axis, 1))
+        become(node, "Expand", node.operands[0], shape=resized(after, axis, 1))
     return time.on(axis)
 
 
 @rule("DepthToSpace", "SpaceToDepth")
 def _blocks(f: Follower, node: Node) -> Time:
-    time = apart_from(time_of_data(f, node), [1], node, "takes its channels for")
+    time = apart_from(time_of_data(f, node), [1], node, "has its channels along")
     return _faster(time, Fraction(shape_of(node.outputs[0])[time.axis], shape_of(node.operands[0])[time.axis]))
 
 
@@ -75,6 +76,6 @@ def _resize(f: Follower, node: Node) -> Time:
     if grid == "tf_half_pixel_for_nn" or (scale != 1 and (scale % 1 or not repeats or grid == "align_corners")):
         raise CannotStream("it interpolates along time")
     if "sizes" in attrs:
-        attrs["sizes"] = with_size(after, time.axis, UNKNOWN)
+        attrs["sizes"] = resized(after, time.axis, UNKNOWN)
         attrs.pop("axes", None)
     return _faster(time, ratio)

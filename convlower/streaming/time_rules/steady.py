@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from convlower.graph.forms import resized
 from convlower.graph.ir import Node, Value
 from convlower.graph.ops import Trait, has, qualified_name
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.following import CannotStream, Follower
 
 
@@ -25,7 +26,7 @@ def _spans(value: Value, back: int) -> bool:
 
 def _one_position(f: Follower, value: Value, back: int) -> Value:
     maker, rank = value.producer, len(shape_of(value))
-    single = with_size(shape_of(value), rank + back, 1)
+    single = resized(shape_of(value), rank + back, 1)
     if value.data is not None:
         if (value.data == (first := value.data.take([0], back))).all():
             return Value.of(value.name, first)
@@ -40,7 +41,7 @@ def _one_position(f: Follower, value: Value, back: int) -> Value:
         result = replace(value, name=f"{value.name}/steady", shape=single, declared=None)
         f.emit.add(replace(maker, inputs=[x and steady(f, x, back) for x in maker.inputs], outputs=[result]))
         return result
-    raise CannotStream(f"{value.name!r} differs from position to position, and ends where the clip does")
+    raise CannotStream(f"{value.name!r} differs from position to position, and is only as long as the clip")
 
 
 def _broadcasts(node: Node) -> bool:

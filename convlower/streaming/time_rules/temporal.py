@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from convlower.geometry import Axis, TransposedAxis
+from convlower.graph.forms import resized
 from convlower.graph.ir import UNKNOWN, Node
 from convlower.layers import Pool, windows
-from convlower.streaming.emitter import shape_of, with_size
+from convlower.streaming.emitter import shape_of
 from convlower.streaming.following import CannotStream, Follower, Time
 from convlower.streaming.lengths import overhanging
 from convlower.streaming.time_rules.axes import sliding_mean
@@ -44,7 +45,7 @@ def _slice(f: Follower, node: Node) -> Time:
         node.attrs = _slicing(cuts)
         return time
     if cuts:
-        x = f.emit.on_grid("Slice", [x], with_size(shape_of(node.outputs[0]), time.axis, size), **_slicing(cuts))
+        x = f.emit.on_grid("Slice", [x], resized(shape_of(node.outputs[0]), time.axis, size), **_slicing(cuts))
     node.inputs, node.attrs = [x], _slicing({time.axis: [kept.start, kept.stop - size or TO_THE_END, kept.step]})
     return _windowed(time, crop_of(node, time.axis))
 
@@ -84,7 +85,7 @@ def padding(f: Follower, node: Node) -> Time:
         raise CannotStream("it pads the start of the sequence with its end")
     x = f.emit.slice(x, time.axis, range(max(-begin, 0), shape_of(x)[time.axis] + min(end, 0)))
     if any(others := tuple(0 if at % rank == time.axis else pad for at, pad in enumerate(pads))):
-        shape = with_size(shape_of(node.outputs[0]), time.axis, shape_of(x)[time.axis])
+        shape = resized(shape_of(node.outputs[0]), time.axis, shape_of(x)[time.axis])
         padded = f.emit.node("Pad", [x], shape, **node.attrs | {"pads": others})
         x = f.emit.rounded(padded, None if node.attrs.get("value") else x.quant)
     node.inputs[0] = x
@@ -106,7 +107,7 @@ def _require_few_copies(axis: Axis) -> None:
 def _window(f: Follower, node: Node) -> Time:
     time, layer = time_of_data(f, node), windows.describe(node)
     if windows.weight_of(node):
-        apart_from(time, [1], node, "takes its channels for")
+        apart_from(time, [1], node, "has its channels along")
     if layer is None or any(value.name for value in node.outputs[1:]):
         raise CannotStream("it gives indices into the whole sequence, or its kernel is not known")
     if time.axis < 2:
@@ -125,7 +126,7 @@ def _window(f: Follower, node: Node) -> Time:
 
 @rule("STFT")
 def _short_time_fourier(f: Follower, node: Node) -> Time:
-    time = apart_from(time_of_data(f, node), [2], node, "takes its real and imaginary parts for")
+    time = apart_from(time_of_data(f, node), [2], node, "has its real and imaginary parts along")
     return _windowed(time, frames_of(node)) if time.axis else time
 
 
@@ -139,7 +140,7 @@ def frames_of(stft: Node) -> Axis:
 
 @rule(*RECURRENT)
 def _recurrent(f: Follower, node: Node) -> Sequence[Time]:
-    time = apart_from(time_of_data(f, node), [2], node, "takes its features for")
+    time = apart_from(time_of_data(f, node), [2], node, "has its features along")
     if node.attrs.get("layout"):
         raise CannotStream("its layout is batch-first, which onnxruntime does not run")
     if (lengths := node.input(LENGTHS_INPUT)) is not None:
