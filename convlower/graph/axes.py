@@ -41,7 +41,7 @@ def _from_the_end(shape: Shape, axis: int, rank: int) -> int | None:
 
 
 def _all_but(taken: Iterable[int], operands: list[Shape], result: Shape) -> FreeAxes:
-    """Those of the first operand that it does not work along. It keeps the others, drops them, or replaces one."""
+    """The first operand's axes, but for those that the operator works along, which it keeps, drops or replaces."""
     rank = len(operands[0])
     busy = {axis % max(rank, 1) for axis in taken}
     free = [axis for axis in range(rank) if axis not in busy]

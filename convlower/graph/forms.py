@@ -144,10 +144,3 @@ def read_through(stored: Array, factors: Sequence[Factor], shape: Sequence[int])
     """The tensor that a View with these factors makes of an array."""
     dims, perm = storage_order(factors)
     return (stored.reshape(dims).transpose(perm) if factors else stored).reshape(shape)
-
-
-def write_through(tensor: Array, factors: Sequence[Factor], stored_shape: Sequence[int]) -> Array:
-    """The inverse of `read_through`."""
-    if factors:
-        tensor = tensor.reshape([length for length, _ in factors]).transpose(inverse(storage_order(factors)[1]))
-    return tensor.reshape(stored_shape)

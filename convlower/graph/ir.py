@@ -1,4 +1,4 @@
-"""Values, nodes and graphs. Nodes are spelled the same at every opset: see `signatures`."""
+"""Values, nodes and graphs. Nodes are spelled the same at every opset: see `onnx_io.signatures`."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convlower.geometry import UNKNOWN as UNKNOWN
+
 if TYPE_CHECKING:
     import onnx
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
-UNKNOWN = -1
 
 
 def is_static(shape: Shape | None) -> bool:
@@ -49,7 +50,7 @@ class QuantParams:
     zero: int
     dtype: DType
     domain: str = ""
-    pending: int = 0  # Numbers those of partial sums, whose scale calibration has yet to find.
+    pending: int = 0  # If not 0, the number of a partial sum whose scale calibration has yet to find.
 
     def holds(self, number: float) -> bool:
         """Whether some integer stands for the number, as nearly as a float can tell."""

@@ -6,6 +6,7 @@ from enum import Flag, auto
 
 from convlower.graph.ir import Node
 
+ONNX_DOMAINS = ("", "ai.onnx")  # Files name ONNX's own either way. The working graph has only the first.
 CONTRIB = "com.microsoft"  # onnxruntime's own domain. Its quantizer puts 16-bit QDQ nodes here below opset 21.
 
 

@@ -202,9 +202,7 @@ class Conv(Layer):
         all_terms = self.filters.gain * min(x.magnitude, _LARGEST_HALF) + self.filters.largest_bias
         largest_part = min(all_terms, (all_terms + _LARGEST_HALF) / 2)
         if not _LARGEST_HALF < largest_part < _LARGEST_HALF**2 / 2:
-            return (
-                self  # There is room; or the factor would itself be past float16's range, as these weights' sums are.
-            )
+            return self  # There is room; or the factor would itself be past float16's range.
         return replace(self, headroom=1 << ceil(log2(largest_part / _LARGEST_HALF)))
 
     def within_range(self) -> Self:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
+from convlower.graph.ops import ONNX_DOMAINS
+from convlower.onnx_io.replacement import name_of
+
 BRANCHES = ("then_branch", "else_branch")
 Path = tuple[tuple[int, str], ...]  # From the main graph inwards: a node's position, and the name of its body.
 
@@ -23,11 +26,11 @@ class PlacedIf:
 
     @property
     def name(self) -> str:
-        return self.node.name or f"If_{next(iter(self.node.output), '')}"
+        return name_of(self.node)
 
 
 def is_if(node: NodeProto) -> bool:
-    return node.op_type == "If" and node.domain in ("", "ai.onnx")
+    return node.op_type == "If" and node.domain in ONNX_DOMAINS
 
 
 def ifs_in(graph: GraphProto, within: Path = ()) -> Iterator[PlacedIf]:

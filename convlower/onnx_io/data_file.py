@@ -57,7 +57,7 @@ def _find(location: str, model_file: Path) -> Path:
 
 
 def name_for(model_file: Path, arrays: Iterable[Array]) -> str:
-    """It tells the content, so a save never changes the data that another model points at."""
+    """The data file's name. It holds a hash of the content, so a save never changes another model's data."""
     if not model_file.name.isprintable():
         raise InputError(f"a model with a data file needs a printable UTF-8 name, not {model_file.name!r}")
     digest = hashlib.sha256()

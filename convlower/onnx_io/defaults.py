@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from onnx import NodeProto
 
-from convlower.graph.ops import CONTRIB, QDQ, RANDOM, REDUCTIONS
+from convlower.graph.ops import CONTRIB, ONNX_DOMAINS, QDQ, RANDOM, REDUCTIONS
 from convlower.onnx_io.ordering import needs
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 
@@ -101,7 +101,7 @@ class _Dataflow:
             positions = _CONTRIB_WEIGHTS.get(op, ())
             if op == "QLinearConcat":  # Every third operand is data.
                 positions = [position for position in range(len(inputs)) if position % 3 != 2]
-        elif node.domain in ("", "ai.onnx"):
+        elif node.domain in ONNX_DOMAINS:
             positions = _WEIGHTS.get(op) or _SHAPE_OPERANDS.get(op, ())
             yield from self._weights_by_context(node)
         else:

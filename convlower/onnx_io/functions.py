@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator
 
 import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs
+from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from convlower.errors import ModelError
 from convlower.graph.ops import SOFTMAXES
@@ -15,7 +14,7 @@ from convlower.onnx_io.opsets import obstacle
 from convlower.onnx_io.reader import Replacer
 from convlower.onnx_io.replacement import Replacement, name_of, softmax_of_opset
 from convlower.onnx_io.signatures import spell
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel, nested_nodes
 from convlower.onnx_io.writing import write_attribute
 
 _OWN_OPSET = "convlower.function_opset"  # Marks, through inlining, a node whose operator differs at the model's opset.
@@ -33,7 +32,7 @@ def flattened(model: StoredModel) -> StoredModel:
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"cannot inline the model's local functions: {error}") from error
     if to_convert:
-        for node in _nodes_of(model.skeleton.graph):
+        for node in model.nodes():
             validation.check_node(node, _own_opset(node) or model.opset)
         _Converter(model).read({}, pin_batch=True)
     return model.checked()
@@ -48,7 +47,7 @@ def _inlined(model: ModelProto) -> ModelProto:
 
     while any(function.attribute_proto for function in model.functions):
         _give_defaults(model)
-        called = {(node.domain, node.op_type) for function in model.functions for node in _nodes_of(function)}
+        called = {(node.domain, node.op_type) for function in model.functions for node in nested_nodes(function)}
         outermost = {(function.domain, function.name) for function in model.functions} - called
         if not outermost:
             break
@@ -58,7 +57,7 @@ def _inlined(model: ModelProto) -> ModelProto:
 
 def _give_defaults(model: ModelProto) -> None:
     defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
-    for node in (node for holder in (model.graph, *model.functions) for node in _nodes_of(holder)):
+    for node in (node for holder in (model.graph, *model.functions) for node in nested_nodes(holder)):
         given = {each.name for each in node.attribute}
         own = defaults.get((node.domain, node.op_type, node.overload), ())
         node.attribute.extend(each for each in own if each.name not in given)
@@ -73,7 +72,7 @@ def _adopt_imports(function: FunctionProto, model: StoredModel) -> int:
         if domain not in imports:
             model.skeleton.opset_import.append(entry)
         elif entry.version != imports[domain]:
-            for node in _nodes_of(function):
+            for node in nested_nodes(function):
                 if _domain(node.domain) == domain and _differs(node, entry.version, imports[domain]):
                     if domain:
                         raise _unconvertible(node, entry.version, f"the model imports {domain} {imports[domain]}")
@@ -85,13 +84,6 @@ def _adopt_imports(function: FunctionProto, model: StoredModel) -> int:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def _nodes_of(holder: FunctionProto | GraphProto) -> Iterator[NodeProto]:
-    for node in holder.node:
-        yield node
-        for attribute in node.attribute:
-            yield from (inner for graph in nested_graphs(attribute.g) for inner in graph.node)
 
 
 def _differs(node: NodeProto, *opsets: int) -> bool:

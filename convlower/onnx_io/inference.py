@@ -13,13 +13,14 @@ from onnx import helper, numpy_helper, shape_inference
 
 from convlower.errors import ModelError
 from convlower.graph.ir import UNKNOWN, Array, DType, Node, Shape, Value, common_shape
-from convlower.graph.ops import is_standard
+from convlower.graph.ops import ONNX_DOMAINS, is_standard
 from convlower.layers import windows
 from convlower.layers.quantization import quant_params
 from convlower.onnx_io import limits, window_checks
 from convlower.onnx_io.folding import Folder, is_small
 from convlower.onnx_io.schemas import FIRST_16_BIT_QDQ, schema
 from convlower.onnx_io.stored import StoredModel
+from convlower.onnx_io.validation import invalid_node
 
 Declarations = Callable[[], Mapping[str, onnx.ValueInfoProto]]  # Gives what a graph says of its tensors.
 # onnx infers no shape for these, or at some opsets or versions none, since it defines them only by a function.
@@ -60,7 +61,7 @@ class _Inferred(NamedTuple):
 
 class Inference:
     def __init__(self, model: StoredModel) -> None:
-        self._foreign_imports = [entry for entry in model.skeleton.opset_import if entry.domain not in ("", "ai.onnx")]
+        self._foreign_imports = [entry for entry in model.skeleton.opset_import if entry.domain not in ONNX_DOMAINS]
         self._folder = Folder(model)
         # A lowered graph has thousands of nodes, and few that differ.
         self._inferred: dict[Hashable, list[_Inferred]] = {}
@@ -127,7 +128,7 @@ class Inference:
         try:
             inferred = shape_inference.infer_node_outputs(found, proto, types, tensors, opset_imports=imports)
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
-            raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {str(error).strip()}") from error
+            raise invalid_node(node.name, node.op, str(error).strip()) from error
         return [inferred.get(value.name, onnx.TypeProto()) for value in node.outputs]
 
 

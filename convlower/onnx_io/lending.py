@@ -102,8 +102,7 @@ def _take_defaults(model: StoredModel) -> dict[str, Array]:
     inputs = {info.name for info in graph.input}
     for position, tensor in reversed(list(enumerate(graph.initializer))):
         if tensor.name in inputs:
-            held = model.weights.get(tensor.name)
-            defaults[tensor.name] = numpy_helper.to_array(tensor) if held is None else held
+            defaults[tensor.name] = model.array_of(tensor)
             del graph.initializer[position]
     return defaults
 

@@ -32,7 +32,7 @@ MAX_UNROLLED_BYTES = 1 << 30
 
 
 class OverLimit(ModelError):
-    """The model may well be valid."""
+    """The model is too large to read, though it may well be valid."""
 
 
 def refuse_over(limit: int, found: int, subject: str, unit: str) -> None:

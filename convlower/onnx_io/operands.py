@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
-from convlower.errors import ModelError
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value
 from convlower.graph.ops import QDQ, REDUCTIONS, SOFTMAXES, is_standard
+from convlower.onnx_io.validation import invalid_node
 
 Check = Callable[[Node, Shape], str | None]
 _CHECKS: dict[str, list[Check]] = {}
@@ -24,7 +24,7 @@ def validate(node: Node) -> None:
         return
     for check in _CHECKS[node.op]:
         if fault := check(node, shape):
-            raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {fault}")
+            raise invalid_node(node.name, node.op, fault)
 
 
 def _of(*ops: str) -> Callable[[Check], Check]:

@@ -7,7 +7,6 @@ from onnx import TensorProto, helper
 
 from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.qoperators import form_of
-from convlower.onnx_io.standard_form import nodes_of
 from convlower.onnx_io.stored import StoredModel
 
 # The types of a product's input zero point, weights, weight scale and weight zero point.
@@ -20,7 +19,7 @@ def unsaturated(model: StoredModel) -> StoredModel:
     model = flattened(model).fork()
     types = {tensor.name: tensor.data_type for tensor in model.skeleton.graph.initializer}
     shifted = {}
-    for node in nodes_of(model):
+    for node in model.nodes():
         multiplies = (form := form_of(node)) is not None and form.op in ("Conv", "Gemm", "MatMul")
         if multiplies and list(map(types.get, node.input[2:6])) == _UNSIGNED_BY_SIGNED:
             for position in _WEIGHTS_AND_ZERO_POINT:

@@ -24,7 +24,7 @@ from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
 from convlower.onnx_io.ordering import in_order, needs
 from convlower.onnx_io.replacement import Context, Replacement, Rule, name_of
 from convlower.onnx_io.schemas import domain_of
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel
 
 Scope = ChainMap[str, Value]
 InputShapes = Mapping[str, Sequence[int]]
@@ -85,10 +85,7 @@ class Reader:
         return Graph(nodes, inputs, outputs, proto.name or "graph")
 
     def _initializers(self, proto: GraphProto) -> dict[str, Value]:
-        values = {}
-        for tensor in proto.initializer:
-            held = self._model.weights.get(tensor.name) if tensor.data_location else None
-            values[tensor.name] = Value.of(tensor.name, numpy_helper.to_array(tensor) if held is None else held)
+        values = {each.name: Value.of(each.name, self._model.array_of(each)) for each in proto.initializer}
         for sparse in proto.sparse_initializer:
             values[sparse.values.name] = Value.of(sparse.values.name, densify(sparse))
         return values
@@ -214,12 +211,7 @@ class Reader:
 
     @cached_property
     def _context(self) -> Context:
-        taken: set[str] = set()
-        for graph in nested_graphs(self._model.skeleton.graph):
-            taken.update(each.name for each in (*graph.input, *graph.initializer))
-            taken.update(each.values.name for each in graph.sparse_initializer)
-            taken.update(name for node in graph.node for name in (*node.input, *node.output))
-        return Context(self._opset, Names(taken))
+        return Context(self._opset, Names(self._model.tensor_names()))
 
 
 class _Rehearsal(Reader):

@@ -11,7 +11,7 @@ from convlower.graph.ir import Graph
 from convlower.onnx_io.defaults import frozen_among, stored_shapes
 from convlower.onnx_io.functions import flattened
 from convlower.onnx_io.reader import FIRST_UNBATCHED_SCAN, InputShapes, Reader
-from convlower.onnx_io.stored import StoredModel, load_model, nested_graphs
+from convlower.onnx_io.stored import StoredModel, load_model
 
 OLDEST_OPSET = 11
 
@@ -40,7 +40,7 @@ def modernised(model: StoredModel, opset: int = OLDEST_OPSET) -> StoredModel:
 
     model = flattened(model)  # The converter drops local functions.
     read_graph(model)  # A model that is not valid is told so here. onnx 1.18's converter would crash on some.
-    ops = {node.op_type for graph in nested_graphs(model.skeleton.graph) for node in graph.node}
+    ops = {node.op_type for node in model.nodes()}
     if "Scan" in ops and model.opset < FIRST_UNBATCHED_SCAN:
         _refuse_opset(model, opset, "its Scan has a batch axis, which the converter takes out of the model's inputs")
     try:

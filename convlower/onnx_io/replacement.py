@@ -14,6 +14,7 @@ from convlower.errors import Decline, ModelError
 from convlower.graph.ir import DType, Names, Value
 from convlower.onnx_io.opsets import FIRST_ONE_AXIS_SOFTMAX
 from convlower.onnx_io.schemas import operand_names
+from convlower.onnx_io.validation import invalid_node
 
 T = TypeVar("T")
 
@@ -84,7 +85,7 @@ class Replacement:
         return [each for each in self.node.attribute if each.name not in names]
 
     def invalid(self, fault: str) -> ModelError:
-        return ModelError(f"node {name_of(self.node)!r} ({self.node.op_type}) is not valid: {fault}")
+        return invalid_node(name_of(self.node), self.node.op_type, fault)
 
     def emit(self, op: str, *inputs: str, **attrs: Any) -> str:
         """A node with one result. Those of `attrs` that this opset takes as inputs become constants."""

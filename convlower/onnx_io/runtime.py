@@ -12,7 +12,7 @@ from onnx import GraphProto, TensorProto, helper
 
 from convlower.graph.ir import Array, Names
 from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel, nested_graphs, nested_nodes
 
 _NEWEST_IR_FOR_ALL_RUNTIMES = 10
 
@@ -48,7 +48,7 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # onnxruntime refuses repeated node names, which ONNX allows, and weights for an initializer that it dropped.
         used, names = set(self._wanted), Names()
-        for node in (node for graph in nested_graphs(skeleton.graph) for node in graph.node):
+        for node in nested_nodes(skeleton.graph):
             node.name = node.name and names.claim(node.name)
             used.update(node.input)
         weights = {name: np.ascontiguousarray(data) for name, data in model.weights.items() if name in used}

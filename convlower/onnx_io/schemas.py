@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, defs
 
-from convlower.graph.ops import CONTRIB, REDUCTIONS
+from convlower.graph.ops import CONTRIB, ONNX_DOMAINS, REDUCTIONS
 
 FIRST_16_BIT_QDQ = 21
 _FIRST_LAYER_NORM = 17
@@ -55,7 +55,7 @@ def operand_positions(op: str) -> list[int]:
 
 def domain_of(node: NodeProto, opset: int) -> str:
     """Empty for ONNX's own operators. onnxruntime saves two of its own in that domain, at opsets that lack them."""
-    if (domain := node.domain) not in ("", "ai.onnx"):
+    if (domain := node.domain) not in ONNX_DOMAINS:
         return domain
     op = node.op_type
     is_onnx = op not in RUNTIME_NORMS or (op == "LayerNormalization" and opset >= _FIRST_LAYER_NORM)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from onnx import NodeProto
 
 from convlower.graph.ir import Counterpart, Graph
@@ -13,7 +11,7 @@ from convlower.onnx_io.opsets import FIRST_PER_AXIS_QDQ
 from convlower.onnx_io.reader import InputShapes, Replacer
 from convlower.onnx_io.reading import modernised
 from convlower.onnx_io.replacement import Replacement, Rule
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel
 
 
 def standardised(model: StoredModel, input_shapes: InputShapes | None = None) -> StoredModel:
@@ -22,15 +20,15 @@ def standardised(model: StoredModel, input_shapes: InputShapes | None = None) ->
     Tensors keep their names. A node that is replaced hands its name to the node that does its main work.
     """
     model = flattened(model)
-    rules: list[Rule] = [fused.unfuse] if any(fused.is_fused(node, model.opset) for node in nodes_of(model)) else []
-    if has_integers := any(map(qoperators.is_qoperator, nodes_of(model))):
+    rules: list[Rule] = [fused.unfuse] if any(fused.is_fused(node, model.opset) for node in model.nodes()) else []
+    if has_integers := any(map(qoperators.is_qoperator, model.nodes())):
         rules += [qoperators.computed_in_float, qoperators.moved_in_float]
-    if any(node.op_type == "STFT" for node in nodes_of(model)):
+    if any(node.op_type == "STFT" for node in model.nodes()):
         rules.append(_stft_of_three_axes)
     if rules:
         model = model.fork()
         Replacer(model, rules).read(input_shapes or {}, pin_batch=True)
-    if has_integers and any(node.op_type == "DequantizeLinear" and node.attribute for node in nodes_of(model)):
+    if has_integers and any(node.op_type == "DequantizeLinear" and node.attribute for node in model.nodes()):
         return modernised(model, FIRST_PER_AXIS_QDQ)
     return modernised(model)
 
@@ -45,13 +43,9 @@ def _stft_of_three_axes(new: Replacement) -> list[NodeProto] | None:
 
 def mark_counterparts(graph: Graph, source: StoredModel) -> None:
     """Tell verification which tensors of `standardised(source)` the source holds as integers, and which it lacks."""
-    own = {name for node in nodes_of(flattened(source)) for name in node.output}
+    own = {name for node in flattened(source).nodes() for name in node.output}
     for node in graph.walk():
         for value in node.outputs:
             if value.name not in own:
                 held = value.quant is not None and node.operands[0].name in own
                 value.counterpart = Counterpart(node.operands[0].name, quant=value.quant) if held else None
-
-
-def nodes_of(model: StoredModel) -> Iterator[NodeProto]:
-    return (node for graph in nested_graphs(model.skeleton.graph) for node in graph.node)

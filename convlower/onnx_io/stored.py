@@ -14,7 +14,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from convlower.errors import InputError, ModelError
 from convlower.graph.ir import Array
+from convlower.graph.ops import ONNX_DOMAINS
 from convlower.onnx_io import data_file, limits, validation
+from convlower.onnx_io.bodies import bodies_of, defined_in
 from convlower.onnx_io.model_file import read_model_file
 from convlower.support.files import StrPath, replacing, staged
 
@@ -37,11 +39,22 @@ class StoredModel:
 
     @property
     def opset(self) -> int:
-        return next((entry.version for entry in self.skeleton.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        return next((entry.version for entry in self.skeleton.opset_import if entry.domain in ONNX_DOMAINS), 0)
 
     @property
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.skeleton.metadata_props}
+
+    def nodes(self) -> Iterator[onnx.NodeProto]:
+        """Those of its bodies too, but not those of its local functions."""
+        return nested_nodes(self.skeleton.graph)
+
+    def tensor_names(self) -> list[str]:
+        """Each as often as the graph and its bodies define it."""
+        return [name for graph in nested_graphs(self.skeleton.graph) for name in defined_in(graph)]
+
+    def array_of(self, initializer: TensorProto) -> Array:
+        return self.weights[initializer.name] if initializer.data_location else numpy_helper.to_array(initializer)
 
     def annotate(self, key: str, text: str) -> None:
         helper.set_model_props(self.skeleton, self.metadata | {key: text})
@@ -103,6 +116,7 @@ class StoredModel:
                     file.writelines(data_file.content(arrays))
 
     def _hollow(self, model: onnx.ModelProto) -> Iterator[TensorProto]:
+        """The initializers whose data is in `weights`."""
         return (tensor for tensor in model.graph.initializer if tensor.name in self.weights)
 
 
@@ -119,9 +133,16 @@ def load_model(model: ModelLike | StoredModel) -> StoredModel:
 def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from nested_graphs(attribute.g)
+        for body in bodies_of(node).values():
+            yield from nested_graphs(body)
+
+
+def nested_nodes(holder: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """Its nodes, each followed by those of its bodies."""
+    for node in holder.node:
+        yield node
+        for body in bodies_of(node).values():
+            yield from nested_nodes(body)
 
 
 def copy_fields(source: Any, into: Any, skip: tuple[str, ...]) -> None:
@@ -132,8 +153,8 @@ def _take_apart(model: onnx.ModelProto, path: Path | None, label: str) -> Stored
     stored, files = StoredModel(onnx.ModelProto()), [path.resolve()] if path else []
     opset = StoredModel(model).opset
     # A model made wholly of other domains' operators, as classical ML models are, need not import ONNX's own.
-    nodes = (node for graph in nested_graphs(model.graph) for node in graph.node)
-    if needs_no_opset := not opset and model.opset_import and all(n.domain not in ("", "ai.onnx") for n in nodes):
+    nodes = nested_nodes(model.graph)
+    if needs_no_opset := not opset and model.opset_import and all(n.domain not in ONNX_DOMAINS for n in nodes):
         opset = _ASSUMED_OPSET
     if not model.graph.output or not opset:
         raise ModelError(f"{label} has no {'opset' if model.graph.output else 'graph outputs'}: is it cut short?")

@@ -56,7 +56,11 @@ def check_model(model: ModelProto, opset: int) -> None:
 
 def check_node(node: NodeProto, opset: int) -> None:
     if fault := _fault(node, opset):
-        raise ModelError(f"node {node.name or ', '.join(node.output)!r} ({node.op_type}) is not valid: {fault}")
+        raise invalid_node(node.name or ", ".join(node.output), node.op_type, fault)
+
+
+def invalid_node(name: str, op: str, fault: str) -> ModelError:
+    return ModelError(f"node {name!r} ({op}) is not valid: {fault}")
 
 
 def _dense_bytes(sparse: SparseTensorProto) -> int:

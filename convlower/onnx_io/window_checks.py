@@ -5,11 +5,11 @@ An axis of symbolic size is judged only on what holds at any size.
 
 from __future__ import annotations
 
-from convlower.errors import ModelError
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value
 from convlower.layers import Conv, Layer, Pool
 from convlower.layers.windows import LOWERABLE, auto_pad, describe, is_window, weight_of
 from convlower.onnx_io import limits
+from convlower.onnx_io.validation import invalid_node
 
 _LEAST = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 
@@ -31,7 +31,7 @@ def validate(node: Node) -> None:
     if weight is not None and (weight.shape is None or UNKNOWN in weight.shape):
         return
     if fault := _attribute_fault(node, weight) or _layer_fault(node):
-        raise ModelError(f"node {node.name!r} ({node.op}) is not valid: {fault}")
+        raise invalid_node(node.name, node.op, fault)
 
 
 def _input_shape(node: Node, layer: Layer) -> Shape:

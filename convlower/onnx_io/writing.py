@@ -16,7 +16,7 @@ from convlower.onnx_io.declarations import Declarer
 from convlower.onnx_io.inference import write_type
 from convlower.onnx_io.schemas import RUNTIME_NORMS
 from convlower.onnx_io.signatures import spell
-from convlower.onnx_io.stored import StoredModel, copy_fields, nested_graphs
+from convlower.onnx_io.stored import StoredModel, copy_fields
 
 _GRAPH_CONTENTS = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
 _NUMBERED = re.compile(r"(.*)_(\d+)", re.DOTALL)
@@ -37,13 +37,6 @@ def write_graph(graph: Graph, template: StoredModel, opset: int) -> StoredModel:
     return model
 
 
-def _tensor_names(model: StoredModel) -> set[str]:
-    graphs = list(nested_graphs(model.skeleton.graph))
-    names = {each.name for graph in graphs for each in (*graph.input, *graph.initializer)}
-    names.update(each.values.name for graph in graphs for each in graph.sparse_initializer)
-    return names | {name for graph in graphs for node in graph.node for name in node.output}
-
-
 def write_attribute(name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, onnx.AttributeProto):
         return value
@@ -55,7 +48,7 @@ def write_attribute(name: str, value: Any) -> onnx.AttributeProto:
 class _Writer:
     def __init__(self, model: StoredModel, graph: Graph, template: StoredModel, opset: int) -> None:
         self._model, self._opset, self._declarer = model, opset, Declarer(model, opset)
-        self._source_names = _tensor_names(template)
+        self._source_names = set(template.tensor_names())
         self._numbered = {match[1] for name in self._source_names if (match := _NUMBERED.fullmatch(name))}
         self._tensor_names, self._node_names = Names(), Names()
         self._named: set[Value] = set()

@@ -8,8 +8,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from convlower.graph.ir import Array
 from convlower.packing import bitmask, dense, zero_run
-from convlower.packing.tensor import Array, Indices, Layout, WeightTensor
+from convlower.packing.tensor import Indices, Layout, WeightTensor
 
 WeightFormat = Literal["dense", "zero_run", "bitmask"]
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from convlower.errors import WeightFileError
-from convlower.packing.tensor import Array, Indices, Layout, WeightTensor
+from convlower.graph.ir import Array
+from convlower.packing.tensor import Indices, Layout, WeightTensor
 
 
 def size(tensor: WeightTensor) -> int:

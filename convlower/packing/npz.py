@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from convlower.errors import InputError
-from convlower.packing.tensor import Array
+from convlower.graph.ir import Array
 from convlower.support.files import StrPath, replacing
 
 _MAX_MEMBER_BYTES = 2**16 - 1

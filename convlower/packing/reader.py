@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convlower.errors import WeightFileError
+from convlower.graph.ir import Array
 from convlower.packing.container import (
     ALIGNMENT,
     CHECKSUM,
@@ -26,7 +27,7 @@ from convlower.packing.container import (
     VERSION,
     WeightFormat,
 )
-from convlower.packing.tensor import Array, Indices, Layout, padded
+from convlower.packing.tensor import Indices, Layout, padded
 from convlower.support.files import StrPath
 
 

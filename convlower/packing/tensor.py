@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlower.errors import InputError
+from convlower.graph.ir import Array
 
-Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convlower.errors import WeightFileError
-from convlower.packing.tensor import Array, Indices, Layout, Mask, WeightTensor, pad, padded
+from convlower.graph.ir import Array
+from convlower.packing.tensor import Indices, Layout, Mask, WeightTensor, pad, padded
 
 
 class Runs(NamedTuple):

@@ -1,4 +1,4 @@
-"""A functional model of the NPU. It shares no code with `convlower.cost`, so that each checks the other."""
+"""A functional model of the NPU. It counts what the cost model works out by formula, so each checks the other."""
 
 from convlower.simulator.results import Counts, SimulatedLayer, Simulation
 from convlower.simulator.run import simulate

@@ -11,13 +11,12 @@ from convlower.device.placement import Placer
 from convlower.device.products import Product, products_of, weights_and_bias
 from convlower.geometry import ceil_div
 from convlower.graph.ir import Node
-from convlower.graph.ops import QDQ
+from convlower.graph.ops import RESHAPES, Trait, ops_with
 from convlower.profile import Target
 from convlower.simulator.convolution import Computed
 from convlower.simulator.results import Counts, SimulatedLayer
 
-_FOLDED_AWAY = (*QDQ, "Identity", "Shape", "Size")
-_RELABELLING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_FOLDED_AWAY = ops_with(Trait.FREE)
 _PICKING = ("Slice", "Gather")  # They read only what they write.
 
 
@@ -43,7 +42,7 @@ class Meter:
         """Any other node, once its values have the shapes of their arrays. None if it does no work."""
         if node.op in _FOLDED_AWAY:
             return None
-        if node.op in _RELABELLING:
+        if node.op in RESHAPES:
             before, after = ((value.shape or ())[:2] for value in (node.operands[0], node.outputs[0]))
             if before == after or not self._target.cost.reshape_moves_data:
                 return None

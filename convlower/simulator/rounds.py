@@ -71,9 +71,8 @@ def _fetch(maps: Array, rows: Axis, columns: Axis) -> tuple[Array, int]:
     fetched = maps[..., lines[first:last]]
     buffer = np.zeros((*maps.shape[:2], rows.padded, len(lines)), maps.dtype)
     buffer[:, :, rows.pad_begin : rows.pad_begin + rows.size, first:last] = fetched
-    return sliding_window_view(buffer, columns.span, axis=3)[
-        :, :, :, :: min(columns.stride, columns.span)
-    ], fetched.size
+    held = sliding_window_view(buffer, columns.span, axis=3)[:, :, :, :: min(columns.stride, columns.span)]
+    return held, fetched.size
 
 
 def _scatter(maps: Array, rows: Axis, columns: Axis, filters: int, multiply: Multiply) -> Sweep:

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of models: files and text."""
+"""Plumbing that knows nothing of models: files, memory, text and tracebacks."""

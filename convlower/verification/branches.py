@@ -33,10 +33,8 @@ def compare_branches(
     theirs, ours = (list(ifs_in(model.skeleton.graph)) for model in (source, lowered))
     twins, needed = _twins(ours, theirs, by_place), _needed(theirs, source)
     # An If that is gone has had one branch chosen for it, or both computed, and samples may only ever reach one.
-    differences, missed = (
-        [],
-        [f"{branch} of {each.name}" for each in needed if each not in twins for branch in BRANCHES],
-    )
+    missed = [f"{branch} of {each.name}" for each in needed if each not in twins for branch in BRANCHES]
+    differences: list[Difference] = []
     for own, twin in zip(ours, twins, strict=True):
         for branch in BRANCHES:
             label = f"{branch} of {(twin or own).name}"

@@ -9,7 +9,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
 
 from convlower.errors import InputError, VerificationError
 from convlower.graph.ir import Array, Graph, Node, Value
@@ -110,8 +109,7 @@ def _of_changed_layers(graph: Graph, lowered: Cutter) -> Iterator[Value]:
     def differs(ours: str, theirs: Value | None) -> bool:
         if theirs is None or theirs.data is None or ours not in stored:
             return False
-        held = lowered.model.weights.get(ours)
-        data = numpy_helper.to_array(stored[ours]) if held is None else held
+        data = lowered.model.array_of(stored[ours])
         return data is not theirs.data and not np.array_equal(data, theirs.data)
 
     for node in graph.nodes:

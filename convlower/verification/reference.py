@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from onnx import numpy_helper
-
 from convlower.errors import VerificationError
 from convlower.graph.ir import UNKNOWN, Graph, Shape, Value
 from convlower.onnx_io.cutting import Cutter
@@ -86,6 +84,6 @@ class Reference:
         frozen = set(frozen_inputs(self.source)) if stored else set()
         for tensor in stored:
             if tensor.name not in frozen:
-                data = self.source.weights[tensor.name] if tensor.data_location else numpy_helper.to_array(tensor)
+                data = self.source.array_of(tensor)
                 values.append(Value(tensor.name, data.dtype, read_type(inputs[tensor.name].type)[1], default=data))
         return values

@@ -26,7 +26,7 @@ from convlower.verification.trial import Trial
 
 
 def require_faithful(resolution: Resolution, inputs: Inputs | None, tolerance: float | None) -> None:
-    """Raises VerificationError unless both give the same outputs, and each branch that was dropped as unable is."""
+    """Raises VerificationError if the outputs differ, or if a branch that was dropped as unable to run does run."""
     if resolution.model is resolution.source:
         return
     ours = Reference(resolution.model)

@@ -128,7 +128,6 @@ def _noise_of_guessed_shapes(reference: Reference, inputs: Sequence[Value], size
 
 def _shaped_like_constants(source: StoredModel, inputs: Sequence[Value], size: int) -> Iterator[list[Value]]:
     """A constant may fix the sizes of what it is broadcast against, as a table of positions does."""
-
     stored = dict.fromkeys(tuple(tensor.dims) for tensor in source.skeleton.graph.initializer)
     for constant in (shape for shape in stored if len(shape) > 1 and min(shape) > 0):
         rank, shapes = len(constant), {value.name: shape_at(value, size) for value in inputs}

@@ -46,8 +46,7 @@ class Sensitivity:
     def excuse(self, comparison: Comparison, part: StoredModel, feed: Mapping[str, Any]) -> None:
         """`part` of the source computes the compared tensor from `feed`."""
         name, left = comparison.difference.tensor, None
-        nodes = (node for graph in nested_graphs(part.skeleton.graph) for node in graph.node)
-        if comparison.difference.fault or not self._rounding or not any(map(self._is_inexact, nodes)):
+        if comparison.difference.fault or not self._rounding or not any(map(self._is_inexact, part.nodes())):
             return
         for draw in range(_DRAWS):
             try:

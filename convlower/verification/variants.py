@@ -8,10 +8,10 @@ import onnx
 from onnx import helper
 
 from convlower.graph.ir import Graph
-from convlower.graph.ops import QDQ, RANDOM
+from convlower.graph.ops import ONNX_DOMAINS, QDQ, RANDOM
 from convlower.layers import windows
 from convlower.onnx_io.bodies import bodies_of, ifs_in
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel
 
 
 def give_explicit_pads(graph: Graph) -> None:
@@ -29,14 +29,13 @@ def give_explicit_pads(graph: Graph) -> None:
 def seeded(model: StoredModel) -> StoredModel:
     """A copy whose random operators draw the same numbers as their twins in the other model."""
     model = model.fork()
-    for graph in nested_graphs(model.skeleton.graph):
-        for node in graph.node:
-            if node.domain not in ("", "ai.onnx") or any(each.name == "seed" for each in node.attribute):
-                continue
-            if node.op_type in RANDOM:
-                node.attribute.append(helper.make_attribute("seed", 1.0))
-            elif node.op_type == "Dropout" and any(node.input[2:]):  # It may be in training mode.
-                node.attribute.append(helper.make_attribute("seed", 1))
+    for node in model.nodes():
+        if node.domain not in ONNX_DOMAINS or any(each.name == "seed" for each in node.attribute):
+            continue
+        if node.op_type in RANDOM:
+            node.attribute.append(helper.make_attribute("seed", 1.0))
+        elif node.op_type == "Dropout" and any(node.input[2:]):  # It may be in training mode.
+            node.attribute.append(helper.make_attribute("seed", 1))
     return model
 
 
@@ -55,9 +54,8 @@ def rounds_with(node: onnx.NodeProto, scales: Container[str]) -> bool:
 def unrounded(model: StoredModel, scales: Collection[str]) -> StoredModel:
     """A copy in which partial sums are not rounded."""
     model, scales = model.fork(), set(scales)
-    for graph in nested_graphs(model.skeleton.graph):
-        for node in graph.node:
-            if rounds_with(node, scales):
-                node.op_type, node.domain = "Identity", ""
-                del node.input[1:], node.attribute[:]
+    for node in model.nodes():
+        if rounds_with(node, scales):
+            node.op_type, node.domain = "Identity", ""
+            del node.input[1:], node.attribute[:]
     return model

@@ -10,7 +10,7 @@ from convlower.errors import InputError, VerificationError
 from convlower.onnx_io.control_flow import Resolution
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.input_values import recorded_values
-from convlower.onnx_io.stored import ModelLike, StoredModel, load_model, nested_graphs
+from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.verification import variants
 from convlower.verification.branches import compare_branches
 from convlower.verification.checks import layer_checks, output_checks, rearrange
@@ -115,8 +115,7 @@ class _Pair:
             if found[-1].first_wrong is None and (findings := self._tried(sample)) is not None:
                 found.append(findings)
         samples, uncompared = len(found), list[str]()
-        graphs = nested_graphs(self.reference.source.skeleton.graph)
-        ifs = sum(node.op_type == "If" for graph in graphs for node in graph.node)
+        ifs = sum(node.op_type == "If" for node in self.reference.source.nodes())
         if ifs and found[-1].first_wrong is None:
             trials = [first, *map(self.trial, for_guarded_branches(self.samples))]
             in_branches, uncompared = compare_branches(trials, self._calibrated_scales)

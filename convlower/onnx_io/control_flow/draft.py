@@ -109,7 +109,7 @@ class Draft:
         self._made |= attempt._made
 
     def write_into(self, graph: GraphProto) -> None:
-        """Without copies between a tensor and its aliases, which would part a DequantizeLinear from its readers."""
+        """Replace the graph's nodes. Aliases are renamed: a copy would part a DequantizeLinear from its readers."""
         outputs = [info.name for info in graph.output]
         names = self._final_names(outputs)
         needed, kept = set(outputs), []
@@ -119,7 +119,7 @@ class Draft:
             if needed.intersection(node.output) and not (is_alias and node.input == node.output):
                 needed.update(needs(node))
                 kept.append(node)
-        # Only onnx's own operators can do without.
+        # onnx cannot infer the types of other domains' results, so their declarations are carried over.
         foreign = {name for node in kept if node.domain for name in node.output}
         for name in sorted(self._made.intersection(self.declared)):
             if (final := names.get(name, name)) in foreign:

@@ -11,7 +11,8 @@ from onnx import GraphProto, NodeProto
 
 from convlower.errors import Decline, ModelError
 from convlower.graph.ir import Graph, Node, Shape
-from convlower.onnx_io.bodies import bodies_of, defined_in, ifs_in, is_if, other_branch
+from convlower.graph.ops import ONNX_DOMAINS
+from convlower.onnx_io.bodies import bodies_of, ifs_in, is_if, other_branch
 from convlower.onnx_io.control_flow import sequences
 from convlower.onnx_io.control_flow.draft import Draft, Shared, stored_in
 from convlower.onnx_io.control_flow.unrolling import unroll_loop, unroll_scan
@@ -20,7 +21,7 @@ from convlower.onnx_io.inference import Declarations
 from convlower.onnx_io.ordering import in_order
 from convlower.onnx_io.reader import InputShapes, Reader, Scope, Shapes, branch_taken
 from convlower.onnx_io.replacement import name_of
-from convlower.onnx_io.stored import StoredModel, nested_graphs
+from convlower.onnx_io.stored import StoredModel
 
 _UNROLLERS = {"Loop": unroll_loop, "Scan": unroll_scan}
 _CONTROL_FLOW = frozenset(("If", *_UNROLLERS, *sequences.READERS))
@@ -60,7 +61,7 @@ def resolved_at(model: StoredModel, shapes: Shapes) -> Resolution:
 
 def _resolution(model: StoredModel, shapes_for: Callable[[Reader], Shapes]) -> Resolution:
     source = flattened(model)
-    if _CONTROL_FLOW.isdisjoint(node.op_type for graph in nested_graphs(source.skeleton.graph) for node in graph.node):
+    if _CONTROL_FLOW.isdisjoint(node.op_type for node in source.nodes()):
         return Resolution(model, model, {})
     edited = source.fork()
     for place, each in enumerate(ifs_in(edited.skeleton.graph)):
@@ -78,8 +79,7 @@ def _resolution(model: StoredModel, shapes_for: Callable[[Reader], Shapes]) -> R
 class _Resolver(Reader):
     def __init__(self, model: StoredModel) -> None:
         super().__init__(model)
-        definitions = Counter(name for graph in nested_graphs(model.skeleton.graph) for name in defined_in(graph))
-        self._shared = Shared(self._take, self._context, definitions)
+        self._shared = Shared(self._take, self._context, Counter(model.tensor_names()))
         self.outcomes: list[Outcome] = []
         self.inner_shapes: dict[str, Shape] = {}
         self.edited = False
@@ -96,7 +96,7 @@ class _Resolver(Reader):
         return draft.nodes
 
     def _take(self, proto: NodeProto, draft: Draft) -> None:
-        op = "" if proto.domain not in ("", "ai.onnx") else proto.op_type
+        op = "" if proto.domain not in ONNX_DOMAINS else proto.op_type
         if is_if(proto):
             self._take_if(proto, draft)
             return

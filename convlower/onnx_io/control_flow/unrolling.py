@@ -18,7 +18,7 @@ from convlower.onnx_io.limits import MAX_UNROLLED_BYTES, MAX_UNROLLED_NODES
 from convlower.onnx_io.ordering import in_order, needs
 from convlower.onnx_io.reader import FIRST_UNBATCHED_SCAN
 from convlower.onnx_io.replacement import Replacement
-from convlower.onnx_io.stored import nested_graphs
+from convlower.onnx_io.stored import nested_nodes
 
 
 def unroll_loop(loop: NodeProto, draft: Draft) -> list[str]:
@@ -93,14 +93,14 @@ class _Body:
     """What is the same on every trip, such as a weight, is added only once."""
 
     def __init__(self, graph: GraphProto, draft: Draft) -> None:
-        if any(_is_random(node) for each in nested_graphs(graph) for node in each.node):
+        if any(map(_is_random, nested_nodes(graph))):
             raise Decline("it draws random numbers")
         self._graph, self._draft, self._names = graph, draft, dict[str, str]()
         self._nodes = [*stored_in(graph), *in_order(graph.node)]
         varying = self._depending_on(info.name for info in graph.input)
         self._repeated = [node for node in self._nodes if varying.intersection(node.output)]
-        inner = (each for node in self._repeated for body in bodies_of(node).values() for each in nested_graphs(body))
-        self._count = max(len(self._repeated) + sum(len(each.node) for each in inner), 1)
+        inner = [each for node in self._repeated for body in bodies_of(node).values() for each in nested_nodes(body)]
+        self._count = max(len(self._repeated) + len(inner), 1)
         self._bytes = sum(node.ByteSize() for node in self._repeated)
         self._once = [node for node in self._nodes if not varying.intersection(node.output)]
 
