@@ -140,8 +140,10 @@ class _Cells:
         defaults, attrs = _DEFAULT_ACTIVATIONS[self._node.op], self._node.attrs
         names = [each.decode() for each in attrs["activations"].strings] if "activations" in attrs else defaults * 2
         name = names[self._direction * len(defaults) + index]
-        if name not in _PLAIN_ACTIVATIONS or attrs.keys() & {"activation_alpha", "activation_beta"}:
-            raise Decline("its activations have parameters of their own")
+        if attrs.keys() & {"activation_alpha", "activation_beta"}:
+            raise Decline("activations with parameters are not handled")
+        if name not in _PLAIN_ACTIVATIONS:
+            raise Decline(f"its activation {name!r} is none of {', '.join(_PLAIN_ACTIVATIONS)}")
         return self._b.elementwise(name, x)
 
     def _apart(self, gates: Tensor) -> list[Tensor]:

@@ -10,6 +10,7 @@ import numpy as np
 from convlower.build import Builder, Tensor, View
 from convlower.build.constants import data_of
 from convlower.build.declines import RoundedSteps
+from convlower.build.floats import is_single_or_half
 from convlower.errors import Decline
 from convlower.graph.ir import UNKNOWN, Array, Node
 from convlower.rules import operator_pass
@@ -79,7 +80,7 @@ def instance_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 def group_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     (x, scale, bias), groups = xs, node.attrs["num_groups"]
     grouped = b.reshape(b.contiguous(x), (x.shape[0], groups, -1))
-    if b.device.op_limits("InstanceNormalization"):
+    if b.device.op_limits("InstanceNormalization") and is_single_or_half(x):
         plain = [View.of(b.constant(np.full(groups, fill), x.dtype)) for fill in (1, 0)]
         attrs = {"epsilon": node.attrs.get("epsilon", _EPSILON)}
         y = b.per_sample(grouped, lambda maps: _same_shape(b, "InstanceNormalization", [maps, *plain], attrs))

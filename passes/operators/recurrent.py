@@ -21,7 +21,7 @@ def unroll(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
         raise DoesNotApply  # Only a sequence that the target cannot hold is unrolled so.
     require_whole_sequences(node)
     if any(name in node.attrs for name in _ACTIVATIONS):
-        raise Decline("activations of its own are not handled")
+        raise DoesNotApply  # `cells.as_cells` takes those, or says what the target lacks for them.
     tensors = dict(zip(node.operands, xs, strict=True))
     per_direction = {at: tensors[value] for at, value in enumerate(node.inputs) if value and at not in (0, _LENGTHS)}
     results = []

@@ -79,7 +79,10 @@ class _Step:
         if isinstance(x, Joined) and x.axis not in self._axes:
             return b.rejoin(x, [self.applied(part) for part in x.parts])
         result = tuple(self._goal[axis] if axis in self._axes else size for axis, size in enumerate(x.shape))
-        rows = first - 1 if first == len(x.shape) - 1 else first
+        if result == x.shape and any(result[axis] > 1 for axis in self._axes):
+            # The runtime copies a tensor whose shape stays, so this step would not resample it as the source does.
+            raise Decline("one of its scales resamples an axis without changing its size")
+        rows = first - 1 if 0 < first == len(x.shape) - 1 else first
         before, after = ((1, prod(each[:rows]), each[rows], prod(each[rows + 1 :])) for each in (x.shape, result))
         attrs = self._attrs | self._extent(after, {axis - rows + 2: axis for axis in self._axes})
         return b.reshape(in_tiles(b, "Resize", [b.reshape(b.contiguous(x), before)], after, attrs), result)

@@ -35,7 +35,7 @@ def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
     if not pool.padded and pool.kernel == pool.in_shape[2:]:
         yield plan("as a global pool", _whole_map)
     if pool.kind == "mean" or not pool.padded:
-        yield plan("as a depthwise Conv", _convolved)
+        yield plan("as a depthwise Conv", convolved)
 
 
 @window_pass(Pool, Stage.FORM, again=True)
@@ -57,7 +57,8 @@ def _whole_map(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     return b.per_sample(x, mean)
 
 
-def _convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+def convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+    """A mean that counts all its taps, as a depthwise Conv."""
     if x.quant is None and not keeps_digits(b, x, 1 / prod(pool.kernel)):
         raise Decline("its weights would be too small for float16")
     filters = pattern_filters("mean", np.ones((pool.groups, 1, *pool.kernel)), 1 / prod(pool.kernel), x)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from convlower.device import Device
 from convlower.geometry import Axis, divisors
 from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, by, plan, window_pass
+
+from .means import convolved
 
 _MOST_MIXED_CHANNELS = 512
 
@@ -81,21 +82,12 @@ def _in_factors(b: Builder, pool: Pool, x: Tensor, runs: Sequence[int]) -> Tenso
         Axis(own.out, axis.kernel // own.kernel, axis.stride, own.kernel)
         for axis, own in zip(pool.axes, first, strict=True)
     ]
-    for axes in (first, second):
-        kernel = [axis.kernel for axis in axes]
-        filters = pattern_filters("mean", np.ones((pool.groups, 1, *kernel)), 1 / prod(kernel), x)
-        x = b.apply(
-            Conv(
-                batch=pool.batch, groups=pool.groups, axes=tuple(axes), finite_input=pool.finite_input, filters=filters
-            ),
-            x,
-        )
-    return x
+    return convolved(b, pool.on(second), convolved(b, replace(pool.on(first), epilogue=None), x))
 
 
 def _as_channels(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     depth, *plane = pool.axes
-    flat = replace(pool.on(plane), groups=pool.groups * depth.size)
+    flat = replace(pool.on(plane), groups=pool.groups * depth.size, epilogue=pool.epilogue if depth.pointwise else None)
     y = b.apply(flat, b.reshape(b.contiguous(x), flat.in_shape))
     if not depth.pointwise:
         shares = np.zeros((depth.out, depth.size))
@@ -110,6 +102,7 @@ def _as_channels(b: Builder, pool: Pool, x: Tensor) -> Tensor:
             group_out=len(weights),
             axes=tuple(Axis(axis.out) for axis in plane),
             zero_filled=True,
+            epilogue=pool.epilogue,
             filters=pattern_filters("mean", weights, 1, x),
         )
         y = b.apply(mixing, y)

@@ -24,6 +24,7 @@ from convlower.passes.operators.bands import Band
 from convlower.passes.operators.impulses import AxisResize
 from convlower.passes.operators.linear import as_dense_conv
 from convlower.passes.operators.reductions import by_pool, reduce
+from convlower.passes.windows import slow_pools
 
 HELPERS = ("Add", "Mul", "Relu", "Clip", "Sigmoid")
 BARE = bare(*HELPERS)
@@ -368,7 +369,7 @@ def lstm(net, weights=None, **attrs):
         (lambda n: lstm(n, clip=1.0), "clipped"),
         (lambda n: lstm(n, input_forget=1), "coupled"),
         (lambda n: lstm(n, activations=["HardSigmoid", "Tanh", "Tanh"], activation_alpha=[0.3]), "parameters"),
-        (lambda n: lstm(n, activations=["Sigmoid", "Elu", "Tanh"]), "parameters"),
+        (lambda n: lstm(n, activations=["Sigmoid", "Elu", "Tanh"]), "'Elu' is none of"),
         (lambda n: lstm(n, n.input(1, 8, 2)), "computed at run time"),
         (lambda n: n.MatMul(n.input(1, 2, 3, 4), n.weights(2, 4, 3)), "a matrix for each sample"),
         (lambda n: n.MatMul(n.input(3, 4), n.input(4, 3)), "computed at run time"),
@@ -464,3 +465,26 @@ def test_cells_leave_the_host_only_if_that_is_worth_their_nodes(steps, stays):
     _, last = net.GRU(net.input(steps, 1, 4), net.weights(1, 12, 4), net.weights(1, 12, 4), hidden_size=4, outputs=2)
     device = target(tensor={}, ops={"GRU": "host"}, cost={})
     assert ("GRU" in ops(convlower.compile(net.model(last), device, verify=False).model)) == stays
+
+
+def test_a_cell_is_refused_for_the_activation_that_the_target_lacks():
+    net = Net()
+    y = net.RNN(net.input(3, 1, 2), *net.weights(2, 1, 2, 2), hidden_size=2, activations=["Softsign"])
+    with pytest.raises(convlower.NotLegalError, match="if the target had Softsign"):
+        convlower.compile(net.model(y), BARE)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule"),
+    [((1, 4, 9, 9), slow_pools.factor_mean), ((1, 4, 3, 2, 2), slow_pools.frames_as_channels)],
+    ids=["factors", "frames"],
+)
+def test_the_activation_after_a_float_mean_comes_after_all_its_steps(shape, rule, monkeypatch):
+    """It is the plan's to apply, since a rounding follows it."""
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [by_pool, rule])
+    net, ops_allowed = Net(), dict.fromkeys(("Relu", "Reshape", "QuantizeLinear", "DequantizeLinear"), True)
+    mean = net.ReduceMean(net.input(*shape), axes=list(range(2, len(shape))))
+    timing = {"largest_kernel": 7, "rates": [{"cycles": {"read": 1}}]}
+    array, pool = {"input_lanes": 8, "output_lanes": 8}, {"kernel": {"max": 3}}
+    profile = target(depthwise={}, pool=pool, ops=ops_allowed, other_ops=False, array=array, timing=timing)
+    lowered(net.model(net.rounded(net.Relu(mean), 0.01)), profile, twice=False)

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 from support.harness import lowered, ops
 from support.net import Net
-from support.targets import BATCHED, FLAT, TINY
+from support.targets import BATCHED, FLAT, TINY, target
 
 import convlower
 
@@ -143,10 +143,10 @@ def test_group_normalization(opset):
     assert "GroupNormalization" not in ops(lowered(model, FLAT).model)
 
 
-@pytest.mark.parametrize("target", [FLAT, TINY])
-def test_wrapped_padding(target):
+@pytest.mark.parametrize("profile", [FLAT, TINY])
+def test_wrapped_padding(profile):
     net = Net(19)
-    lowered(net.model(net.Pad(net.input(1, C, D, H, W), ints([2, 1, 1, 3]), "", ints([2, -1]), mode="wrap")), target)
+    lowered(net.model(net.Pad(net.input(1, C, D, H, W), ints([2, 1, 1, 3]), "", ints([2, -1]), mode="wrap")), profile)
 
 
 @pytest.mark.parametrize("op, attrs", [("SpaceToDepth", {}), ("DepthToSpace", {}), ("DepthToSpace", {"mode": "CRD"})])
@@ -171,3 +171,34 @@ def test_an_operator_without_a_rewrite_is_named():
     result = convlower.compile(model, FLAT, allow_violations=True)
     assert {each.node for each in result.report.violations} == {"upper"}
     assert result.report.verification.passed
+
+
+def test_a_resize_of_one_axis():
+    net = Net()
+    y = resize(net, net.Reshape(net.input(1, 1, 1, 6), ints([6])), "nearest", "half_pixel", sizes=[9])
+    assert "Resize" in ops(lowered(net.model(net.Reshape(y, ints([1, 1, 1, 9]))), target(tensor={"rank": [4]})).model)
+
+
+@pytest.mark.parametrize(("mode", "scales"), [("linear", [1.2, 2, 2]), ("nearest", [2, 1.2, 1.2])])
+def test_a_scale_that_leaves_its_axis_as_long_still_resamples_it(mode, scales):
+    net = Net()
+    lowered(net.model(resize(net, net.input(1, 2, 3, 4, 4), mode, "half_pixel", scales=[1, 1, *scales])), FLAT)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x, number: net.Clip(x, net.Neg(number), number),
+        lambda net, x, number: net.DequantizeLinear(net.QuantizeLinear(x, number, np.int8(0)), number, np.int8(0)),
+    ],
+    ids=["bounds", "scale"],
+)
+def test_a_computed_operand_that_must_be_a_scalar_stays_one(build):
+    net = Net()
+    lowered(net.model(build(net, net.input(1, 2, 2, 3, 3), net.Sigmoid(net.input()))), FLAT)
+
+
+def test_a_group_normalization_in_double_precision():
+    net = Net(21, dtype=np.float64)
+    y = net.GroupNormalization(net.input(1, 4, 2, 2, 2), net.weights(4), net.weights(4), num_groups=2)
+    lowered(net.model(y), FLAT)
