@@ -94,7 +94,7 @@ Lower = Callable[[Builder, Node, list[Tensor]], Tensor | Sequence[Tensor]]
 
 @dataclass(frozen=True)
 class OperatorPass:
-    """Says an operator in the builder's verbs. It gets the node's operands as tensors, and gives its results."""
+    """Rewrites an operator with the builder. It gets the node's operands as tensors, and gives its results."""
 
     ops: tuple[str, ...]  # One of another domain is written `com.example::Op`.
     lower: Lower

@@ -1,4 +1,8 @@
-"""The builder: verbs on tensors of any rank, each spelled in a way that the target allows."""
+"""The builder, with which plans make nodes.
+
+A *verb* is one of its methods, such as `pad`, and takes tensors of any rank. A *spelling* is one way to carry a verb
+out in operators, such as a Pad, or a Concat with zeros. Each verb picks a spelling that the target allows.
+"""
 
 from convlower.build.builder import Builder
 from convlower.build.constants import Constants

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from convlower.build.layouts import Storage, physical_axis, physical_shapes, stored_axis
 from convlower.build.pooling import POOLED, reduce_by_pool
@@ -33,7 +33,7 @@ def across(
             return storage.leave(b, across(b, storage.enter(b, x), places, compute, whole))
     view = b.contiguous(x)
     if (found := _physical_axes(b, view, axes, whole)) is None:
-        return _across_once_last(b, view, axes, compute, whole)
+        return _across_moved_last(b, view, axes, compute, whole)
     physical, own = found
     result = compute(b.value(view, physical), own)
     if whole:
@@ -42,13 +42,13 @@ def across(
     return View(result, x.shape if result.size == prod(x.shape) else reduced)
 
 
-def reduce(b: Builder, op: str, x: Tensor, axes: Collection[int], **attrs: Any) -> Tensor:
+def reduce(b: Builder, op: str, x: Tensor, axes: Collection[int]) -> Tensor:
     """A reduction that keeps its axes."""
 
     def compute(value: Value, own: Shape) -> Value:
         before = value.shape or (UNKNOWN,)
         shape = tuple(1 if axis in own or axis - len(before) in own else size for axis, size in enumerate(before))
-        result = b.emit(op, [value], shape, axes=own, keepdims=1, **attrs)
+        result = b.emit(op, [value], shape, axes=own, keepdims=1)
         result.shape = value.shape and shape
         return result
 
@@ -115,7 +115,7 @@ def _physical_axes(b: Builder, x: View, axes: Collection[int], whole: bool) -> t
     return None
 
 
-def _across_once_last(
+def _across_moved_last(
     b: Builder, x: View, axes: Collection[int], compute: Callable[[Value, Shape], Value], whole: bool
 ) -> Tensor:
     """Axes that alternate with the others too often are first moved behind them."""

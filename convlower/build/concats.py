@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convlower.build import dynamic
-from convlower.build.layouts import physical_axis
+from convlower.build.layouts import around, physical_axis
 from convlower.build.nodes import move
 from convlower.build.permutations import transposed_now
 from convlower.build.trials import Spelling, most_on_npu
@@ -123,9 +122,8 @@ def _counts_maps(axis: int, rank: int) -> bool:
 
 def _concat_on_another_axis(b: Builder, views: Sequence[View], axis: int, shape: Shape, allowed: Limit) -> Tensor:
     """Transpose the axis to where Concat may have it; or else use three axes, on which there is no limit."""
-    outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
-    flat = [View(view.value, (1, outer, view.shape[axis], inner)) for view in views]
-    whole = (1, outer, shape[axis], inner)
+    flat = [View(view.value, (1, *around(view.shape, axis))) for view in views]
+    whole = (1, *around(shape, axis))
 
     def transposed(b: Builder, x: View, perm: Shape) -> Tensor:
         # A move that is left for later may be spelled as Slices and a Concat, which would bring it back here.

@@ -18,9 +18,14 @@ def is_single_or_half(x: Tensor) -> bool:
     return x.dtype in (np.float16, np.float32)
 
 
+def is_half(b: Builder, x: Tensor) -> bool:
+    """Whether the device computes with it in float16, and not in integers or in a wider float."""
+    return x.quant is None and b.device.computes_in_half(x.dtype)
+
+
 def keeps_digits(b: Builder, x: Tensor, factors: Array | float) -> bool:
     """Whether all these factors are normal numbers: neither zero or subnormal, nor past the largest."""
-    in_half = x.dtype == np.float16 or (x.quant is None and b.device.computes_in_half(x.dtype))
+    in_half = x.dtype == np.float16 or is_half(b, x)
     floats, sizes = np.finfo(np.float16 if in_half else np.float32), np.abs(factors, dtype=np.float64)
     return bool(sizes.min() >= float(floats.smallest_normal) and sizes.max() <= float(floats.max))
 

@@ -92,6 +92,11 @@ def physical_shapes(b: Builder, shape: Shape, *preferred: Shape | None) -> Itera
     yield from fitting(shape, b.device.fits)
 
 
+def around(shape: Shape, axis: int) -> Shape:
+    """Three axes: all before `axis` merged, the axis itself, and all after it merged."""
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+
+
 def physical_axis(
     b: Builder, shape: Shape, axis: int, preferred: Shape | None, whole: bool, allowed: Limit = ANY
 ) -> tuple[Shape, int] | None:

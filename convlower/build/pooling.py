@@ -35,7 +35,7 @@ def reduce_by_pool(b: Builder, op: str, x: Tensor, axes: Collection[int], epilog
     if op == "ReduceSum":
         last_bit_lost = b.site.jumps_next and not are_powers_of_two(count)  # A count of 3 could be cast to 2.
         if b.site.quantized or last_bit_lost or not keeps_digits(b, x, count):
-            raise Decline("a mean of these would lose digits that the sum keeps")
+            raise Decline("as a mean times a count, the sum would lose digits")
         return b.elementwise("Mul", _pooled(b, "mean", x, axes, None), count)
     if op == "ReduceMax":
         return apply_epilogue(b, _pooled(b, "max", x, axes, None), epilogue)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import partial
-from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convlower.build.layouts import physical_axis, stored_axis
+from convlower.build.layouts import around, physical_axis, stored_axis
 from convlower.build.nodes import move, move_constant, quantize_value
 from convlower.build.trials import most_on_npu
 from convlower.errors import NeedsOperator, NeedsSizes
@@ -97,7 +96,7 @@ def _split_physically(b: Builder, x: View, axis: int, runs: Sequence[range]) -> 
     same_rows = (x.value.shape or ())[-1:] == x.shape[-1:]
     preferred = x.value.shape if len(runs) == 1 or same_rows else None
     found = physical_axis(b, x.shape, axis, preferred, whole=any(run.step != 1 for run in runs))
-    physical, at = found or ((prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])), 1)
+    physical, at = found or (around(x.shape, axis), 1)
     merged = physical[at] // x.shape[axis]  # The positions that later axes put into each of this one's.
     scaled = [range(run.start * merged, run.stop * merged, run.step) for run in runs]
     values = _cut(b, View.of(b.value(x, physical)), at, scaled)
@@ -131,10 +130,10 @@ def _by_a_split_for_each(b: Builder, x: View, axis: int, runs: Sequence[range]) 
     """Into what comes before the run, the run, and what comes after."""
     values = []
     for run in runs:
-        around = [each for each in (range(run.start), run, range(run.stop, x.shape[axis])) if each]
-        if (parts := _by_one_split(b, x, axis, around)) is None:
+        pieces = [each for each in (range(run.start), run, range(run.stop, x.shape[axis])) if each]
+        if (parts := _by_one_split(b, x, axis, pieces)) is None:
             raise NeedsOperator("Slice")
-        values.append(parts[around.index(run)])
+        values.append(parts[pieces.index(run)])
     return values
 
 

@@ -35,6 +35,32 @@ def by_trial(
     b: Builder, spellings: Sequence[Spelling[T]], reason: Callable[[Sequence[Decline]], Decline] = itemgetter(0)
 ) -> T:
     """The same, for spellings that may decline on any device. If all do, so does this, with one of their reasons."""
+    tried, declines = _tried(b, spellings, until_on_npu=True)
+    if not tried:
+        raise reason(declines)
+    trial, result = min(tried, key=lambda each: each[0].on_host)
+    trial.commit()
+    return result
+
+
+def cheapest(b: Builder, spellings: Sequence[Spelling[T]]) -> T | None:
+    """Run the spelling that puts the fewest nodes on the host, and then costs least. None if none of them applies."""
+    tried, declines = _tried(b, spellings, until_on_npu=False)
+    if declines and not tried:
+        raise declines[0]
+    if not tried:
+        return None
+    fewest = min(trial.on_host for trial, _ in tried)
+    rivals = [each for each in tried if each[0].on_host == fewest]
+    trial, result = min(rivals, key=lambda each: each[0].price()) if rivals[1:] else rivals[0]
+    trial.commit()
+    return result
+
+
+def _tried(
+    b: Builder, spellings: Sequence[Spelling[T]], until_on_npu: bool
+) -> tuple[list[tuple[_Trial, T]], list[Decline]]:
+    """The spellings that apply, each with its result; and why others declined. Nothing reaches `b` yet."""
     tried: list[tuple[_Trial, T]] = []
     declines = []
     for spelling in spellings:
@@ -46,35 +72,9 @@ def by_trial(
             continue
         if result is not None:
             tried.append((trial, result))
-            if not trial.on_host:
+            if until_on_npu and not trial.on_host:
                 break
-    if not tried:
-        raise reason(declines)
-    trial, result = min(tried, key=lambda each: each[0].on_host)
-    trial.commit()
-    return result
-
-
-def cheapest(b: Builder, spellings: Sequence[Spelling[T]]) -> T | None:
-    """Run the spelling that puts the fewest nodes on the host, and then costs least. None if none of them applies."""
-    tried: list[tuple[_Trial, T]] = []
-    declines = []
-    for spelling in spellings:
-        trial = _Trial(b)
-        try:
-            if (result := spelling(trial.builder)) is not None:
-                tried.append((trial, result))
-        except Decline as decline:
-            declines.append(decline)
-    if declines and not tried:
-        raise declines[0]
-    if not tried:
-        return None
-    fewest = min(trial.on_host for trial, _ in tried)
-    rivals = [each for each in tried if each[0].on_host == fewest]
-    trial, result = min(rivals, key=lambda each: each[0].price()) if rivals[1:] else rivals[0]
-    trial.commit()
-    return result
+    return tried, declines
 
 
 class _Trial:

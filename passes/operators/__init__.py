@@ -1,1 +1,1 @@
-"""Operators other than windows, said in the verbs of the builder, which spells them for the target."""
+"""Rewrites of operators other than convolutions and pools."""

@@ -13,8 +13,8 @@ from convlower.graph.ir import Array
 
 Border = Literal["constant", "edge"]
 
-_LONGEST_PERIOD = 16
-_LONGEST_SKIP = 16
+_LONGEST_PERIOD = 16  # In outputs, after which the rows repeat.
+_LONGEST_SKIP = 16  # The most unread inputs at one end that zero taps may cover.
 # A Resize finds its weights from float32 coordinates, so they drift from their pattern as the position grows.
 _DRIFT_PER_POSITION = 2.0**-22
 _LARGEST_DRIFT = 2.0**-13  # Past this the pattern's results are no longer the runtime's, but for rounding.

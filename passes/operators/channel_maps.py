@@ -80,7 +80,7 @@ def _times(b: Builder, x: Tensor, numbers: Array, factor: float) -> Array:
         return numbers
     scaled = numbers.astype(np.float64) * factor
     if numbers.dtype.kind != "f" or (scaled.any() and not keeps_digits(b, x, np.abs(scaled).max())):
-        raise Decline("its weights cannot hold its alpha or beta")
+        raise Decline("its alpha or beta cannot be multiplied into weights of this type without loss")
     return scaled.astype(numbers.dtype)
 
 
@@ -104,7 +104,7 @@ def _affine(b: Builder, node: Node, xs: list[Tensor]) -> tuple[Tensor, Array, Ar
     if node.op == "BatchNormalization":
         offset, gain, shift = batch_norm_terms(b, node, xs)
         if offset.any():
-            raise Decline("its mean is too large to go into a bias")
+            raise Decline("its mean is too large to fold into a bias without losing digits")
         return xs[0], gain, shift
     constant_first = data_of(xs[0]) is not None
     x, other = reversed(xs) if constant_first else xs

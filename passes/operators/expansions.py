@@ -5,10 +5,11 @@ from __future__ import annotations
 from math import pi, sqrt
 
 from convlower.build import Builder, Tensor
+from convlower.build.floats import is_half
 from convlower.graph.ir import Node
 from convlower.rules import operator_pass
 
-from .precision import is_half, saturated
+from .precision import saturated
 
 # Past these, the curves equal their limits to the last digit of a float32.
 _FLAT_GELU = 10.0

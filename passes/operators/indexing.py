@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Joined, Tensor, View
+from convlower.build.layouts import around
 from convlower.build.nodes import quantize_value
 from convlower.errors import Decline
 from convlower.geometry import chunks
@@ -15,7 +16,7 @@ from convlower.graph.forms import resized
 from convlower.graph.ir import Array, Node, Shape
 from convlower.rules import operator_pass
 
-from .shapes import known, out_shape
+from .shapes import constant_operand, out_shape
 
 _FEW_SLICES = 16  # Past this many, one Gather is the smaller graph.
 
@@ -23,11 +24,11 @@ _FEW_SLICES = 16  # Past this many, one Gather is the smaller graph.
 @operator_pass("Gather")
 def gather_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     x, axis = xs[0], node.attrs.get("axis", 0) % len(xs[0].shape)
-    positions = known(node, 1).ravel() % x.shape[axis]
+    positions = constant_operand(node, 1).ravel() % x.shape[axis]
     slices = 1 + np.count_nonzero(np.diff(positions) != 1)
     already_apart = isinstance(x, Joined) and x.axis == axis
     if slices > _FEW_SLICES and b.device.runs("Gather") and not already_apart:
-        raise Decline("its indices are scattered")
+        raise Decline(f"its indices would take {slices:,} Slices")
     return b.reshape(b.take(x, axis, positions.tolist()), out_shape(node))
 
 
@@ -35,7 +36,7 @@ def gather_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 def gather(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     x, indices = xs
     axis, count = node.attrs.get("axis", 0) % len(x.shape), prod(indices.shape)
-    rows = _around(x.shape, axis)
+    rows = around(x.shape, axis)
     taken = b.emit("Gather", [b.value(x, rows), b.value(indices, (count,))], resized(rows, 1, count), axis=1)
     return View(quantize_value(b, taken, x.quant), out_shape(node))
 
@@ -43,7 +44,7 @@ def gather(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 @operator_pass("ScatterND", "ScatterElements")
 def scatter_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """As exporters write `volume[:, :c, d, :, d:] = features`."""
-    (x, _, updates), indices = xs, known(node, 1)
+    (x, _, updates), indices = xs, constant_operand(node, 1)
     if node.attrs.get("reduction", "none") != "none":
         raise Decline("it combines its updates with what is there")
     if node.op == "ScatterND":
@@ -59,7 +60,7 @@ def scatter_by_slices(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 def scatter(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     """The indexed axes become one."""
     x, _, updates = xs
-    indices = known(node, 1)
+    indices = constant_operand(node, 1)
     indexed = x.shape[: indices.shape[-1]]
     places = np.atleast_1d(np.ravel_multi_index(tuple(indices.reshape(-1, len(indexed)).T), indexed, mode="wrap"))
     rows = (prod(indexed), prod(x.shape[len(indexed) :]))
@@ -72,8 +73,8 @@ def by_element(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     axis = node.attrs.get("axis", 0) % len(xs[0].shape)
     if len({resized(x.shape, axis, 1) for x in xs}) > 1:
         raise Decline("its indices cover only a part of the other axes")
-    operands = [b.value(x, _around(x.shape, axis)) for x in xs]
-    return View(b.emit(node.op, operands, _around(out_shape(node), axis), **node.attrs | {"axis": 1}), out_shape(node))
+    operands = [b.value(x, around(x.shape, axis)) for x in xs]
+    return View(b.emit(node.op, operands, around(out_shape(node), axis), **node.attrs | {"axis": 1}), out_shape(node))
 
 
 @operator_pass("GridSample")
@@ -88,10 +89,6 @@ def grid_sample(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     return b.concat(results, 0)
 
 
-def _around(shape: Shape, axis: int) -> Shape:
-    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-
-
 def _box(coordinates: Sequence[Array], shape: Shape) -> list[range]:
     """The run along each axis, if the places that the coordinates give on the first axes fill a box in order."""
     indexed = shape[: len(coordinates)]
@@ -99,7 +96,7 @@ def _box(coordinates: Sequence[Array], shape: Shape) -> list[range]:
     corners = zip(np.unravel_index(places[0], indexed), np.unravel_index(places[-1], indexed), strict=True)
     box = [range(first, last + 1) for first, last in corners]
     if not all(box) or not np.array_equal(places, np.ravel_multi_index(np.ix_(*box), indexed).ravel()):
-        raise Decline("its indices do not form a box")
+        raise Decline("its indices do not cover one block of the tensor in order")
     return box + [range(size) for size in shape[len(box) :]]
 
 

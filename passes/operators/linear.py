@@ -15,7 +15,7 @@ import numpy as np
 
 from convlower.build import Builder, Tensor
 from convlower.build.declines import DoesNotApply
-from convlower.build.floats import keeps_digits
+from convlower.build.floats import is_half, keeps_digits
 from convlower.build.quantization import apply_epilogue, quantize_between_steps
 from convlower.build.windows import crop_to
 from convlower.errors import Decline
@@ -28,10 +28,9 @@ from convlower.rules import operator_pass
 
 from .bands import Band, Window
 from .matrices import convolve, dense, filters_of, require_small_matrix
-from .precision import is_half
 from .reductions import reduced_axes
 from .resize import resize_bands
-from .shapes import known, out_shape, sliced_runs
+from .shapes import constant_operand, out_shape, sliced_runs
 
 Bands = Mapping[int, Band]  # By axis.
 Step = Callable[[Tensor, Bands, Epilogue | None], Tensor]
@@ -46,11 +45,11 @@ def _bands(b: Builder, node: Node) -> Bands:
         return resize_bands(node, b.device.settings.source_opset)
     if node.op == "Gather":
         axis = node.attrs.get("axis", 0) % len(shape)
-        return {axis: Band.picking(known(node, 1).ravel(), shape[axis])}
+        return {axis: Band.picking(constant_operand(node, 1).ravel(), shape[axis])}
     if node.op == "Slice":
         return {axis: Band.picking(np.array(run), shape[axis]) for axis, run in sliced_runs(node).items()}
     if node.op == "CumSum":
-        axis = int(known(node, 1).item()) % len(shape)
+        axis = int(constant_operand(node, 1).item()) % len(shape)
         require_small_matrix(shape[axis], shape[axis])
         earlier = np.tri(shape[axis], k=-node.attrs.get("exclusive", 0))
         return {axis: Band.of(earlier.T if node.attrs.get("reverse") else earlier)}

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from convlower.build import Builder, Tensor
-from convlower.build.floats import is_single_or_half
+from convlower.build.floats import is_half, is_single_or_half
 from convlower.errors import Decline
 from convlower.geometry import Axis
 from convlower.graph.forms import inverse
@@ -17,15 +17,15 @@ from convlower.layers import Conv, Epilogue
 from convlower.layers.filters import Filters, Scales
 from convlower.layers.taps import TapMask
 
-MOST_WEIGHTS = 1 << 22
+_MOST_WEIGHTS = 1 << 22
 NO_AXIS = -1  # For `stored_form`, where no one axis of the weights is that of the filters.
 _LARGEST_INTEGER = 127
 _ROUNDING = 2.0**-19  # Of the largest weight: what float32 arithmetic may have left in the others.
 
 
 def require_small_matrix(*sizes: int) -> None:
-    if prod(sizes) > MOST_WEIGHTS:
-        raise Decline(f"as a convolution it would take more than {MOST_WEIGHTS:,} weights")
+    if prod(sizes) > _MOST_WEIGHTS:
+        raise Decline(f"as a convolution it would take more than {_MOST_WEIGHTS:,} weights")
 
 
 def filters_of(values: Array, like: Tensor, bias: Array | None = None) -> Filters:
@@ -70,8 +70,7 @@ def convolve(
         tap_mask=TapMask.of(filters.used_taps) if finite else None,
         zero_filled=not own_zeros and not filters.values.all(),
     )
-    in_half = x.quant is None and b.device.computes_in_half(x.dtype)
-    return b.apply(conv.with_headroom(b.site.data) if in_half else conv, x)
+    return b.apply(conv.with_headroom(b.site.data) if is_half(b, x) else conv, x)
 
 
 def dense(

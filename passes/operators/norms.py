@@ -10,12 +10,12 @@ import numpy as np
 from convlower.build import Builder, Tensor, View
 from convlower.build.constants import data_of
 from convlower.build.declines import RoundedSteps
-from convlower.build.floats import is_single_or_half
+from convlower.build.floats import is_half, is_single_or_half
 from convlower.errors import Decline
 from convlower.graph.ir import UNKNOWN, Array, Node
 from convlower.rules import operator_pass
 
-from .precision import can_widen, is_half, narrowed, widened
+from .precision import can_widen, narrowed, widened
 
 _EPSILON = 1e-5
 _LARGEST_MEAN = 16  # In spreads. Taken away after the product, a larger one would cancel the result's digits.
@@ -24,7 +24,7 @@ _PER_CHANNEL_FROM = 21  # Before this opset, GroupNormalization has a scale for 
 
 @operator_pass("BatchNormalization", "LRN")
 def per_position(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    _single_output(node)
+    _require_single_output(node)
     y = b.per_position(_with_channels(b, xs[0]), lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
     return b.reshape(y, xs[0].shape)
 
@@ -50,7 +50,7 @@ class BatchNormTerms(NamedTuple):
 
 
 def batch_norm_terms(b: Builder, node: Node, xs: list[Tensor]) -> BatchNormTerms:
-    _single_output(node)
+    _require_single_output(node)
     given = [data.astype(np.float64) for data in map(data_of, xs[1:]) if data is not None]
     if len(given) < len(xs[1:]):
         raise Decline("its statistics are computed at run time")
@@ -92,11 +92,11 @@ def group_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass("LayerNormalization")
 def layer_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    _single_output(node)
+    _require_single_output(node)
     (x, *affine), axis = xs, node.attrs.get("axis", -1) % len(xs[0].shape)
     rows = b.reshape(x, (*x.shape[:axis], -1))
     if any(np.prod(each.shape) != rows.shape[-1] or each.shape[-1:] != x.shape[-1:] for each in affine):
-        raise Decline("its scale is broadcast")
+        raise Decline("its scale or bias has another shape than the axes that it normalises")
     operands = [b.value(each, rows.shape[-1:]) for each in affine]
     attrs = {"epsilon": _EPSILON} | node.attrs | {"axis": -1}  # Some vendors' tools know no defaults.
     return b.reshape(b.per_row(rows, lambda value, shape: b.emit(node.op, [value, *operands], shape, **attrs)), x.shape)
@@ -104,14 +104,14 @@ def layer_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass("LayerNormalization", "RMSNormalization", any_size=True)
 def layer_norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    _single_output(node)
+    _require_single_output(node)
     (x, scale, *bias), axis = xs, node.attrs.get("axis", -1)
     axes = range(axis, 0) if UNKNOWN in x.shape and axis < 0 else range(axis % len(x.shape), len(x.shape))
     y = b.elementwise("Mul", _standardised(b, node, x, axes), scale)
     return b.elementwise("Add", y, *bias) if bias else y
 
 
-def _single_output(node: Node) -> None:
+def _require_single_output(node: Node) -> None:
     if any(value.name for value in node.outputs[1:]) or node.attrs.get("training_mode"):
         raise Decline("its statistics are outputs, as in training")
 

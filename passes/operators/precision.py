@@ -6,11 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from convlower.build import Builder, Tensor
+from convlower.build.floats import is_half
 from convlower.errors import Decline
-
-
-def is_half(b: Builder, x: Tensor) -> bool:
-    return x.quant is None and b.device.computes_in_half(x.dtype)
 
 
 def can_widen(b: Builder) -> bool:

@@ -17,7 +17,7 @@ from convlower.graph.ops import REDUCTIONS, SOFTMAXES
 from convlower.rules import operator_pass
 
 from .precision import narrowed, widened
-from .shapes import all_known, known, out_shape
+from .shapes import constant_operand, out_shape, require_no_computed_operands
 
 _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
@@ -49,7 +49,7 @@ def by_halving_pools(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 def _by_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
     op = _GLOBAL_POOLS.get(node.op, node.op)
     if node.op in ("ReduceMax", "ReduceMin") and not b.site.data.finite and b.device.op_limits(node.op) is not None:
-        raise Decline("its input can be infinite, and some pools give the least number for a window of -inf")
+        raise Decline("its input can be infinite, and some pools turn a window of -inf into a finite number")
     return b.reshape(reduce_by_pool(b, op, x, reduced_axes(node), b.site.epilogue), out_shape(node))
 
 
@@ -59,7 +59,7 @@ def norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if b.site.quantized:
         raise RoundedSteps
     if xs[0].dtype.kind != "f" or not (axes := reduced_axes(node)):
-        raise Decline("only one of floats, over some axes, is taken apart")
+        raise Decline(f"only a {node.op} of floats, over at least one axis, can be expanded")
     x = widened(b, xs[0]) if node.op == "ReduceL2" else xs[0]
     terms = b.elementwise("Abs", x) if node.op == "ReduceL1" else b.elementwise("Mul", x, x)
     total = b.reduce("ReduceSum", terms, axes)
@@ -69,7 +69,7 @@ def norm_expanded(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 
 def reduced_axes(node: Node) -> list[int]:
-    all_known(node)
+    require_no_computed_operands(node)
     rank = len(node.operands[0].shape or ())
     if node.op in _GLOBAL_POOLS:
         return list(range(2, rank))
@@ -105,7 +105,7 @@ def softmax(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 @operator_pass("ArgMax", "ArgMin", "LpNormalization", "CumSum")
 def along_one_axis(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     picks = node.op.startswith("Arg")
-    axis = int(known(node, 1).item()) if node.op == "CumSum" else node.attrs.get("axis", 0 if picks else -1)
+    axis = int(constant_operand(node, 1).item()) if node.op == "CumSum" else node.attrs.get("axis", 0 if picks else -1)
 
     def compute(value: Value, axes: Shape) -> Value:
         shape = value.shape or ()
@@ -140,7 +140,7 @@ def on_another_axis(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass("TopK")
 def top_k(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
-    axis, k = node.attrs.get("axis", -1) % len(xs[0].shape), b.constant(known(node, 1), name="k")
+    axis, k = node.attrs.get("axis", -1) % len(xs[0].shape), b.constant(constant_operand(node, 1), name="k")
 
     def output(index: int, value: Value, axes: Shape) -> Value:
         shape = resized(value.shape or (), axes[0], out_shape(node)[axis])

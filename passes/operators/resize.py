@@ -5,10 +5,10 @@ Each step is the same operator with the same attributes, so the runtime's coordi
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 from convlower.build import Builder, Joined, Tensor
+from convlower.build.layouts import around
 from convlower.build.quantization import quantize_between_steps
 from convlower.build.tiles import in_tiles
 from convlower.errors import Decline
@@ -17,7 +17,7 @@ from convlower.rules import operator_pass
 
 from .bands import Band
 from .impulses import AxisResize
-from .shapes import all_known, out_shape
+from .shapes import out_shape, require_no_computed_operands
 
 
 @operator_pass("Resize")
@@ -52,7 +52,7 @@ def resize_bands(node: Node, opset: int) -> dict[int, Band]:
 
 def _parsed(node: Node) -> tuple[dict[str, Any], dict[int, float] | None, list[int]]:
     """The attributes that hold for every axis, the scales if it has any, and the axes that it changes."""
-    all_known(node)
+    require_no_computed_operands(node)
     before, after = node.operands[0].shape or (), out_shape(node)
     attrs = {name: value for name, value in node.attrs.items() if name not in ("roi", "scales", "sizes", "axes")}
     if (
@@ -83,7 +83,7 @@ class _Step:
             # The runtime copies a tensor whose shape stays, so this step would not resample it as the source does.
             raise Decline("one of its scales resamples an axis without changing its size")
         rows = first - 1 if 0 < first == len(x.shape) - 1 else first
-        before, after = ((1, prod(each[:rows]), each[rows], prod(each[rows + 1 :])) for each in (x.shape, result))
+        before, after = ((1, *around(each, rows)) for each in (x.shape, result))
         attrs = self._attrs | self._extent(after, {axis - rows + 2: axis for axis in self._axes})
         return b.reshape(in_tiles(b, "Resize", [b.reshape(b.contiguous(x), before)], after, attrs), result)
 

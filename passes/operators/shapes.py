@@ -16,16 +16,16 @@ def out_shape(node: Node) -> Shape:
     return shape
 
 
-def known(node: Node, position: int) -> Array:
+def constant_operand(node: Node, position: int) -> Array:
     if (data := node.operands[position].data) is None:
         raise Decline(f"{node.operands[position].name!r} is computed at run time")
     return data
 
 
-def all_known(node: Node) -> None:
+def require_no_computed_operands(node: Node) -> None:
     """Constant operands are attributes by now, so any that is left is computed."""
     if len(node.operands) > 1:
-        known(node, 1)
+        constant_operand(node, 1)
         raise Decline("some of its operands are computed at run time")
 
 
@@ -56,7 +56,7 @@ def concat(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 @operator_pass("Split")
 def split(b: Builder, node: Node, xs: list[Tensor]) -> list[Tensor]:
-    all_known(node)
+    require_no_computed_operands(node)
     return b.split(xs[0], node.attrs.get("axis", 0) % len(xs[0].shape), consecutive(node.attrs["split"]))
 
 
@@ -67,7 +67,7 @@ def slice_(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
 
 def sliced_runs(node: Node) -> dict[int, range]:
     """The positions that a Slice keeps of each axis that it changes."""
-    all_known(node)
+    require_no_computed_operands(node)
     shape, starts = node.operands[0].shape or (), node.attrs["starts"]
     axes, steps = node.attrs.get("axes") or range(len(starts)), node.attrs.get("steps") or [1] * len(starts)
     runs = {}
@@ -80,7 +80,7 @@ def sliced_runs(node: Node) -> dict[int, range]:
 @operator_pass("Pad")
 def pad(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     if _fill_is_off_the_grid(node, xs[0]):
-        raise Decline("its input's integers cannot hold its fill")
+        raise Decline("its input's quantization cannot represent the value that it pads with")
     return _padded(b, node, xs[0])
 
 
@@ -99,7 +99,7 @@ def _fill_is_off_the_grid(node: Node, x: Tensor) -> bool:
 
 
 def _padded(b: Builder, node: Node, x: Tensor) -> Tensor:
-    all_known(node)
+    require_no_computed_operands(node)
     pads, rank = node.attrs["pads"], len(x.shape)
     sides = {axis: (pads[axis], pads[axis + rank]) for axis in range(rank)}
     return b.pad(x, sides, node.attrs.get("mode", "constant"), node.attrs.get("value", 0))

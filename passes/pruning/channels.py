@@ -26,7 +26,7 @@ from .linear import LinearLayer
 from .propagation import Step, propagate_constants
 from .selection import Selection
 
-RULE = "idle channels removed"
+_RULE = "idle channels removed"
 Orders = Mapping[Value, Array]  # For each tensor that changes, the source channels that it is left with.
 
 
@@ -89,11 +89,11 @@ def _replace_nodes(graph: Graph, drafts: Mapping[Node, Node], orders: Orders) ->
     for node in graph.nodes:
         if (draft := drafts.get(node)) is not None:
             node.inputs = [node.input(i) if node.input(i) in orders else new for i, new in enumerate(draft.inputs)]
-            node.attrs, node.rule = draft.attrs, RULE
+            node.attrs, node.rule = draft.attrs, _RULE
             producers = (value.producer for value in node.operands if value.data is None)
             for dequantize in (each for each in producers if each is not None and each not in present):
                 dequantize.name = names.claim(f"{node.name}/{dequantize.op}")
-                dequantize.origin, dequantize.rule = node.origin, RULE
+                dequantize.origin, dequantize.rule = node.origin, _RULE
                 nodes.append(dequantize)
         nodes.append(node)
     graph.nodes = nodes

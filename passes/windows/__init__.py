@@ -1,1 +1,1 @@
-"""Rules for convolutions and pools. Each offers plans, and the planner takes the cheapest legal one."""
+"""Rules for convolutions and pools. Each offers plans, and the search takes the cheapest legal one."""

@@ -25,7 +25,7 @@ from convlower.units import Topic, Unit
 from .depth import frames, stack
 
 _MOST_PIECES = 16  # Of a 2-D window. With more, rows and then columns take fewer.
-_MOST_STEPS = 16
+_MOST_STEPS = 16  # Of a cascade.
 
 
 @window_pass(Pool, Stage.FORM, again=True)
@@ -181,12 +181,15 @@ def _stages(pool: Pool, index: int, unit: Unit) -> tuple[Axis, Axis]:
     stride = axis.kernel if axis.out == 1 and not pool.padded else axis.stride
     options = _first_windows(pool, axis.kernel, stride, kernels, strides)
     step, kernel = max(options, default=(1, 1))
-    # Each of the two windows must always hold some real input.
-    begin, end = (max(min(pad, kernel // 2), pad - (axis.kernel - kernel)) for pad in axis.pads)
-    first = Axis(axis.size, kernel, step, 1, begin, end)
-    second_kernel = (axis.kernel - kernel) // step + 1
-    second = Axis(first.out, second_kernel, stride // step, 1, axis.pad_begin - begin, axis.pad_end - end)
+    first, second = two_windows(replace(axis, stride=stride), kernel, step)
     return first, second.with_outputs(axis.out)
+
+
+def two_windows(axis: Axis, kernel: int, stride: int) -> tuple[Axis, Axis]:
+    """A window of this kernel and stride, and the one that finishes the axis's. Each always holds some real input."""
+    begin, end = (max(min(pad, kernel // 2), pad - (axis.kernel - kernel)) for pad in axis.pads)
+    first, rest = Axis(axis.size, kernel, stride, 1, begin, end), (axis.kernel - kernel) // stride + 1
+    return first, Axis(first.out, rest, axis.stride // stride, 1, axis.pad_begin - begin, axis.pad_end - end)
 
 
 def _first_windows(pool: Pool, kernel: int, stride: int, kernels: Limit, strides: Limit) -> list[tuple[int, int]]:

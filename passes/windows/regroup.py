@@ -3,7 +3,7 @@
     phases   [C, H, W] -> [C*b*b, H/b, W/b]   a K x K filter becomes a dense b*b -> b*b group of about K/b + 1 taps
     windows  [C, H, W] -> [k*C, H/k + K-1, W]  k overlapping tiles side by side, with the weights repeated
 
-Blocks, the third form, are in `groups`.
+A third way, merging groups into block-diagonal weights, is in `groups`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 Blocks = tuple[Block, ...]
-_WORTHWHILE = 0.85  # A regrouping must save this much computing to be priced.
+_WORTHWHILE = 0.85  # A regrouping is priced only if it leaves less than this share of the computing.
 _MOST_PASSES = 8  # A block spans at most this many passes of the array, which bounds the growth of the weights.
 _MOST_INPUT_PASSES = 4 * _MOST_PASSES  # At a stride of 2x2, a block has four inputs for each output.
 

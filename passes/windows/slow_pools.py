@@ -21,6 +21,7 @@ from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, by, plan, window_pass
 
 from .means import convolved
+from .pools import two_windows
 
 _MOST_MIXED_CHANNELS = 512
 
@@ -63,13 +64,10 @@ def frames_as_channels(pool: Pool, device: Device) -> Iterator[Plan]:
 
 
 def _halves(axis: Axis, longest: int) -> tuple[Axis, Axis]:
-    """Two windows whose maxima, one after the other, are the axis's. Each always holds some real input."""
+    """Two windows whose maxima, one after the other, are the axis's."""
     if axis.kernel <= longest:
         return axis, Axis(axis.out)
-    kernel = min(axis.kernel // 2 + 1, longest)
-    begin, end = (max(min(pad, kernel // 2), pad - (axis.kernel - kernel)) for pad in axis.pads)
-    first = Axis(axis.size, kernel, 1, 1, begin, end)
-    return first, Axis(first.out, axis.kernel - kernel + 1, axis.stride, 1, axis.pad_begin - begin, axis.pad_end - end)
+    return two_windows(axis, min(axis.kernel // 2 + 1, longest), stride=1)
 
 
 def _in_turn(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:

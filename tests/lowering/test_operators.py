@@ -202,3 +202,9 @@ def test_a_group_normalization_in_double_precision():
     net = Net(21, dtype=np.float64)
     y = net.GroupNormalization(net.input(1, 4, 2, 2, 2), net.weights(4), net.weights(4), num_groups=2)
     lowered(net.model(y), FLAT)
+
+
+def test_an_axis_of_one_position_has_nothing_to_resample():
+    net = Net()
+    y = resize(net, net.input(1, 2, 1, 4, 4), "linear", "half_pixel", scales=[1, 1, 1.2, 2, 2])
+    assert "Resize" in ops(lowered(net.model(y), FLAT).model)

@@ -1,4 +1,4 @@
-"""Elementwise operators that the NPU lacks, said in those that it has."""
+"""Elementwise operators that the NPU lacks, expanded into those that it has."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ def elementwise(b: Builder, op: str, *operands: Tensor | float, dtype: DType | N
     """An operator with NumPy's broadcasting, or an identity for it. A number takes the type of the first tensor."""
     if op not in IDENTITIES or b.device.always_runs(op):
         return one_operator(b, op, *operands, dtype=dtype, **attrs)
-    return Steps(b, IDENTITIES).say(op, as_tensors(b, operands), attrs)
+    return Steps(b, IDENTITIES).expand(op, as_tensors(b, operands), attrs)
 
 
 def restated(b: Builder, op: str, xs: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
     """By an identity, and never as the operator itself."""
-    return Steps(b, IDENTITIES).say(op, xs, attrs, as_itself=False)
+    return Steps(b, IDENTITIES).expand(op, xs, attrs, as_itself=False)
 
 
 def combine(b: Builder, op: str, terms: Sequence[Tensor], between: Callable[[Tensor], Tensor] = lambda y: y) -> Tensor:

@@ -16,6 +16,7 @@ import numpy as np
 
 from convlower.build.constants import data_of
 from convlower.build.declines import RoundedSteps
+from convlower.build.floats import is_half
 from convlower.build.identities.steps import LARGEST_OFFSET, Identity, Steps, number_for
 from convlower.geometry import Axis, chunks
 from convlower.graph.forms import Tensor
@@ -31,20 +32,20 @@ def _as_clip(op: Steps, *xs: Tensor) -> Tensor | None:
         return None
     for x, other in (xs, xs[::-1]):
         if (bound := number_for(x, other)) is not None:
-            return op.clip(x, low=bound) if op.saying[-1] == "Max" else op.clip(x, high=bound)
+            return op.clip(x, low=bound) if op.expanding[-1] == "Max" else op.clip(x, high=bound)
     return None
 
 
 def _in_pairs(op: Steps, *xs: Tensor) -> Tensor | None:
     if len(xs) == 1:
         return xs[0]
-    if len(xs) == 2 or op.b.device.op_limits(op.saying[-1]) is None:
+    if len(xs) == 2 or op.b.device.op_limits(op.expanding[-1]) is None:
         return None
-    return reduce(lambda x, y: op(op.saying[-1], x, y), xs)
+    return reduce(lambda x, y: op(op.expanding[-1], x, y), xs)
 
 
 def _mirrored(op: Steps, *xs: Tensor) -> Tensor | None:
-    other = "Min" if op.saying[-1] == "Max" else "Max"
+    other = "Min" if op.expanding[-1] == "Max" else "Max"
     if other == "Min" and not op.b.device.runs("Min"):
         return None
     return op("Neg", op(other, *(op.negated(x) for x in xs)))
@@ -104,7 +105,7 @@ def _by_rectifier(op: Steps, *xs: Tensor) -> Tensor | None:
         return None
     if any(data is not None and data.min() < -LARGEST_OFFSET for data in map(data_of, xs)):
         return None
-    if not op.is_half(xs[0]):
+    if not is_half(op.b, xs[0]):
         return reduce(larger, xs)
     return op("Mul", reduce(larger, [op("Mul", x, 0.5) for x in xs]), 2)  # A difference can be twice the largest.
 

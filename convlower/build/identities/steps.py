@@ -1,4 +1,4 @@
-"""Carrying out identities. A step may itself need one, but never of an operator that is already being said."""
+"""Carrying out identities. A step may itself need one, but never of an operator that is already being expanded."""
 
 from __future__ import annotations
 
@@ -35,31 +35,31 @@ class Steps:
 
     b: Builder
     identities: Mapping[str, Sequence[Identity]]
-    saying: tuple[str, ...] = ()  # The operators whose identities this step is within, outermost first.
+    expanding: tuple[str, ...] = ()  # The operators whose identities this step is within, outermost first.
     results: dict[Tensor, QuantParams | None] = field(default_factory=dict)  # With the quantization that holds each.
 
     def __call__(self, op: str, *operands: Tensor | float, **attrs: Any) -> Tensor:
         xs = as_tensors(self.b, operands)
         if not self.b.site.quantized:
-            return self.say(op, xs, attrs)
+            return self.expand(op, xs, attrs)
         xs = self._in_integers(xs)
-        y = self.say(op, xs, attrs)
+        y = self.expand(op, xs, attrs)
         self.results[y] = _exact_quantization(op, xs, attrs)
         return y
 
-    def say(self, op: str, xs: Sequence[Tensor], attrs: dict[str, Any], as_itself: bool = True) -> Tensor:
+    def expand(self, op: str, xs: Sequence[Tensor], attrs: dict[str, Any], as_itself: bool = True) -> Tensor:
         """As the operator itself, or else by the first of its identities that keeps the most on the NPU."""
 
         def itself(b: Builder) -> Tensor:
             return one_operator(b, op, *xs, **attrs)
 
         def by(identity: Identity, b: Builder) -> Tensor | None:
-            return identity(replace(self, b=b, saying=(*self.saying, op)), *xs, **attrs)
+            return identity(replace(self, b=b, expanding=(*self.expanding, op)), *xs, **attrs)
 
         def no_identity(b: Builder) -> Tensor:
             raise DoesNotApply
 
-        holds = op not in self.saying and is_single_or_half(xs[0])
+        holds = op not in self.expanding and is_single_or_half(xs[0])
         spellings: list[Spelling[Tensor]] = [partial(by, each) for each in self.identities.get(op, ()) if holds]
         if as_itself and (self.b.device.op_limits(op) is not None or not spellings):
             spellings.insert(0, itself)
@@ -82,19 +82,16 @@ class Steps:
         if not isinstance(x, View) or (data := data_of(x)) is None:
             return self("Neg", x)
         if (stored := x.value.producer) is None or x.value.data is not None or (quant := quant_params(stored)) is None:
-            return self.known(-data, x)
+            return self.constant(-data, x)
         integers = np.asarray(stored.operands[0].data)
         mirrored = self.b.constant(~integers, name=x.value.name)  # The least integer plus the largest, less each.
         return replace(x, value=dequantize(self.b, mirrored, quant.mirrored(), x.dtype))
 
-    def is_half(self, x: Tensor) -> bool:
-        return x.quant is None and self.b.device.computes_in_half(x.dtype)
-
     def is_illegal(self) -> bool:
-        """Whether the target has no place at all for the operator that is being said, not even on the host."""
-        return self.b.device.op_limits(self.saying[0]) is None
+        """Whether the target has no place at all for the operator that is being expanded, not even on the host."""
+        return self.b.device.op_limits(self.expanding[0]) is None
 
-    def known(self, data: Array, like: Tensor) -> Tensor:
+    def constant(self, data: Array, like: Tensor) -> Tensor:
         return View.of(self.b.constant(data, like.dtype))
 
     def rounded(self, x: Tensor) -> Tensor:

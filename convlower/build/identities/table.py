@@ -12,7 +12,7 @@ from math import inf, isfinite
 import numpy as np
 
 from convlower.build.constants import data_of, number_of
-from convlower.build.floats import inverse_factors
+from convlower.build.floats import inverse_factors, is_half
 from convlower.build.identities.steps import LARGEST_OFFSET, Identity, Steps, number_for
 from convlower.graph.forms import Tensor
 
@@ -42,7 +42,7 @@ def _quotient(op: Steps, x: Tensor, divisor: Tensor) -> Tensor | None:
     """x / c = x * (1 / c)"""
     if (data := data_of(divisor)) is None or (inverses := inverse_factors(op.b, x, data)) is None:
         return None
-    return op("Mul", x, op.known(inverses, x))
+    return op("Mul", x, op.constant(inverses, x))
 
 
 def _reciprocal(op: Steps, x: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def _rectifier(op: Steps, x: Tensor) -> Tensor:
 
 
 def _leak_as_slope(op: Steps, x: Tensor, alpha: float = 0.01) -> Tensor | None:
-    return op("PRelu", x, op.known(np.full(1, alpha), x)) if op.b.device.runs("PRelu") and x.shape else None
+    return op("PRelu", x, op.constant(np.full(1, alpha), x)) if op.b.device.runs("PRelu") and x.shape else None
 
 
 def _leak_by_maximum(op: Steps, x: Tensor, alpha: float = 0.01) -> Tensor | None:
@@ -96,7 +96,7 @@ def _leak_by_maximum(op: Steps, x: Tensor, alpha: float = 0.01) -> Tensor | None
 
 
 def _leak(op: Steps, x: Tensor, alpha: float = 0.01) -> Tensor:
-    return _slope(op, x, op.known(np.asarray(alpha), x))
+    return _slope(op, x, op.constant(np.asarray(alpha), x))
 
 
 def _slope_as_leak(op: Steps, x: Tensor, slope: Tensor) -> Tensor | None:
@@ -163,7 +163,7 @@ def _sigmoid(op: Steps, x: Tensor) -> Tensor | None:
 
 def _may_cancel(op: Steps, x: Tensor) -> bool:
     """Adding a constant last costs small results their last digits. float16 has few, so there the host is better."""
-    return op.is_illegal() or not op.is_half(x)
+    return op.is_illegal() or not is_half(op.b, x)
 
 
 IDENTITIES: dict[str, Sequence[Identity]] = {
