@@ -41,16 +41,18 @@ class OperatorPlans:
         # What a result leaves to its readers matters only where there is another plan to compare it with.
         has_rivals = not refused or len(own) > 1 or self._device.is_conditional or not npu_has_it
         asking = _Asking(self._search, node, annotation, xs, avoiding, has_rivals)
+        settled = False  # A pass that the user brought is there to be used: no substitute takes its place on the NPU.
         for rule in own:
             if not (rule.last_resort and asking.choices):
-                asking.ask(rule, self._own_plans(rule, node, annotation, xs))
+                found = asking.ask(rule, self._own_plans(rule, node, annotation, xs))
+                settled |= not _is_built_in(rule) and any(not each.full_cost.host_ops for each in found)
         asking.declines.reverse()  # An operator's most general pass is listed last, and its reason tells the most.
         none_on_npu = all(each.full_cost.host_ops for each in asking.choices)
         stranded = (refused or annotation.off_npu) and none_on_npu
         if stranded and npu_has_it and any(len(x.shape) != 4 for x in xs) and self._four_axes:
             for rule in (each for each in own if not each.last_resort):
                 asking.ask(rule, [basic.in_four_axes(basic.by_pass(rule, annotation.site), self._four_axes)])
-        if stranded or annotation.off_npu or not npu_has_it:
+        if not settled and (stranded or annotation.off_npu or not npu_has_it):
             for rule in substitutes:
                 asking.ask(rule, [basic.by_pass(rule, annotation.site)])
         return asking.choices, asking.declines
@@ -89,7 +91,9 @@ class _Asking:
         self._elementwise_after, self._left = annotation.elementwise_after, _moves_left if has_rivals else nothing_left
         self.choices, self.declines = list[Choice](), list[Decline]()
 
-    def ask(self, rule: OperatorPass, plans: Iterable[Plan]) -> None:
+    def ask(self, rule: OperatorPass, plans: Iterable[Plan]) -> list[Choice]:
+        """Gives the choices that it adds."""
+        known = len(self.choices)
         for plan in (each for each in plans if each.label not in self._avoiding):
             try:
                 self.choices.append(self._priced(rule, plan))
@@ -97,6 +101,7 @@ class _Asking:
                 continue
             except Decline as decline:
                 self.declines.append(decline)
+        return self.choices[known:]
 
     def _priced(self, rule: OperatorPass, plan: Plan) -> Choice:
         """Substitutes can be long, so one is given up once it is dearer than a plan that is known."""
@@ -110,6 +115,10 @@ class _Asking:
             unchecked = not value.name or result.dynamic
             assert unchecked or conforms(result.shape, value.shape), f"{rule.label} misshapes {node.name}"
         return choice
+
+
+def _is_built_in(rule: OperatorPass) -> bool:
+    return rule.lower.__module__.startswith("convlower.passes.")
 
 
 def _moves_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:

@@ -307,7 +307,6 @@ ON_ROCKCHIP = {  # As exported, each is refused by the toolkit or runs on its CP
     "default epsilon": lambda net, x: net.LayerNormalization(x, net.weights(6)),
     "padding left out": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
     "ceil_mode": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
-    "stride 3": lambda net, x: net.ConvTranspose(x, net.weights(8, 8, 3, 3), strides=[3, 3]),
     "strided Slice": lambda net, x: net.Slice(x, [0], [6], [3], [2]),
 }
 
@@ -317,6 +316,13 @@ def test_rk3588_gets_a_form_that_is_wholly_on_its_npu(build):
     model, profile = single(build), convlower.load_target("rk3588")
     assert convlower.check(model, profile) or on_host(model, profile)
     assert lowered(model, profile).report.host == []
+
+
+@pytest.mark.parametrize("side, left", [(48, []), (6, ["DepthToSpace"])])
+def test_rk3588_interleaves_three_phases_on_its_npu_only_where_rows_fill_its_tiles(side, left):
+    net = Net()
+    model = net.model(net.ConvTranspose(net.input(1, 8, side, side), net.weights(8, 8, 3, 3), strides=[3, 3]))
+    assert [each.op for each in lowered(model, convlower.load_target("rk3588")).report.host] == left
 
 
 def test_a_transposed_conv_that_misses_a_condition_is_rewritten():

@@ -16,7 +16,6 @@ from support.targets import FLAT, NPU, TINY, random_target, target
 import convlower
 from convlower.device import Device, Settings
 from convlower.device.cost import Cost
-from convlower.device.placement import Placer
 from convlower.errors import Decline
 from convlower.layers import Conv
 from convlower.lowering import Chooser, Objective, annotate, clean_up, emit
@@ -35,8 +34,8 @@ def chooser_for(model, profile):
     return Chooser(graph, annotate(graph, device), device, PASSES, Objective(profile, max_nodes=10_000)), device
 
 
-def cost_of(graph, profile):
-    costs = (Placer(profile).cost(node) for node in graph.walk() if not node.outputs[0].constant)
+def cost_of(graph, device):
+    costs = (device.cost(node) for node in graph.walk() if not node.outputs[0].constant)
     return reduce(Cost.plus, costs, Cost())
 
 
@@ -44,9 +43,9 @@ def assert_price_is_built(model, profile):
     chooser, device = chooser_for(model, profile)
     plan = chooser.choose()
     built = emit(plan, device)
-    assert cost_of(built.graph, profile)._replace(doubt=0) == plan.cost._replace(doubt=0)
+    assert cost_of(built.graph, device)._replace(doubt=0) == plan.cost._replace(doubt=0)
     clean_up(built, device)
-    cleaned = cost_of(built.graph, profile)
+    cleaned = cost_of(built.graph, device)
     assert cleaned.nodes <= plan.cost.nodes and cleaned.cycles <= plan.cost.cycles
 
 
@@ -95,7 +94,7 @@ def test_one_node_can_take_its_next_plan():
         *(step.choice.label for step in plan.steps[:-1]),
         runner_up.label,
     ]
-    assert cost_of(emit(changed, device).graph, FLAT) == changed.cost != plan.cost
+    assert cost_of(emit(changed, device).graph, device) == changed.cost != plan.cost
 
 
 def test_a_plan_can_be_emitted_twice():

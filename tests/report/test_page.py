@@ -80,7 +80,7 @@ def test_names_stay_text(browse, tmp_path):
 def test_a_long_table_sorts_and_filters_and_the_charts_lead_to_it(browse, reports):
     report = reports["done"]
     conv = report.layers[0]
-    cycles = {f"layer{i}": (i * 7919) % 1201 * 1000 for i in range(1200)}
+    cycles = {f"layer{i}": ((i * 7919) % 1201 + 1) * 1000 for i in range(1200)}
     layers = [replace(conv, name=name, after=replace(conv.after, cycles=each)) for name, each in cycles.items()]
     found = browse(
         render_html(replace(report, layers=layers), "long.onnx"),

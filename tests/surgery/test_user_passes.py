@@ -97,6 +97,13 @@ def test_an_operator_pass_is_asked_first():
     assert result.report.layers[-1].outcome == "by max"
 
 
+def test_an_operator_pass_that_ends_on_the_host_gives_way_to_a_substitute():
+    text = "@operator_pass('Relu')\ndef by_elu(b, node, xs): return b.elementwise('Elu', xs[0], alpha=0.0)"
+    profile = target(ops={"Relu": False, "Elu": "host"})
+    result = lowered(double_relu(), profile, passes=[file(IMPORTS + text)], twice=False)
+    assert result.report.layers[-1].outcome == "by identity"
+
+
 def test_a_window_pass_competes():
     example = Path(__file__).parents[2] / "examples/vendor_pass"
     net = Net()
