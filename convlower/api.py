@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from convlower.compiler.options import DEFAULT_VENDOR_TIME, Options, Progress, require_valid_tolerance
+from convlower.compiler.options import DEFAULT_VENDOR_TIME, Options, Progress
 from convlower.compiler.pipeline import Compilation
 from convlower.compiler.result import Result
 from convlower.compiler.user_passes import PassLike, faults_named, load_passes
@@ -26,6 +26,7 @@ from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.profile import Target, load_target
 from convlower.support.files import StrPath
 from convlower.verification import Inputs, Verification, verifier
+from convlower.verification.comparison import require_valid_tolerance
 from convlower.verification.feeds import without_fixed
 from convlower.verification.reference import compiled_shapes
 

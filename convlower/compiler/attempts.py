@@ -13,7 +13,7 @@ from convlower.errors import BudgetError, Decline, NeedsOperator, NeedsSizes, To
 from convlower.graph.ir import Graph, is_static
 from convlower.lowering import Chooser, GraphPlan, Lowered, Objective, annotate, clean_up, emit
 from convlower.lowering.schedule import delay_slices
-from convlower.onnx_io.signatures import obstacle
+from convlower.onnx_io.opsets import obstacle
 from convlower.profile import OpLimits
 from convlower.rules import Pass
 

@@ -10,7 +10,7 @@ from convlower.compiler.attempts import Attempt
 from convlower.graph.ir import Node
 from convlower.graph.ops import Trait, is_standard, ops_with
 from convlower.lowering.plans import Step, Treatment
-from convlower.onnx_io.signatures import obstacle
+from convlower.onnx_io.opsets import obstacle
 from convlower.report import Report
 from convlower.report.refusals import broken_limit
 

@@ -12,6 +12,7 @@ from convlower.errors import InputError
 from convlower.onnx_io.io_layout import IoLayout
 from convlower.rules import Pass
 from convlower.verification import Inputs
+from convlower.verification.comparison import require_valid_tolerance
 
 Progress = Callable[[str, int, int], None]  # What is being done, how much of it is done, and of how much (or 0).
 DEFAULT_VENDOR_TIME = 600
@@ -54,8 +55,3 @@ class Options:
             raise InputError(f"max_host_ops must not be negative, not {self.max_host_ops}")
         if self.verify:  # Now, and not after minutes of work.
             require_valid_tolerance(self.tolerance)
-
-
-def require_valid_tolerance(tolerance: float | None) -> None:
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")

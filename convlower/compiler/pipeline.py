@@ -61,14 +61,8 @@ class Compilation:
             source, pruning = sparsified(source, options.prune_below, options.sparsity)
         self.source = source  # What the result must equal.
         self._compiled_already = self._is_compiled_already()
-        self._template = source if self._compiled_already else standardised(source, options.input_shapes)
-        self.graph = read_graph(self._template, options.input_shapes)
-        if self._template is not source:
-            mark_counterparts(self.graph, source)
-        self._broken = Constraints(target).violations(self.graph, source.opset)
-        self.graph.sweep()
+        self._read()
         self.feeds = [] if options.inputs is None else load_feeds(options.inputs, self.graph.inputs)
-        self._edits: dict[str, str] = {}  # What passes on the whole graph did, by the source node's name.
         self.before = Ledger(self.graph, target)
         if options.max_cycles is not None and self.before.uncounted:
             raise InputError("--max-cycles cannot be checked while sizes are symbolic; give them with --input-shape")
@@ -103,9 +97,19 @@ class Compilation:
 
     def lower_and_audit(self) -> tuple[StoredModel, Graph, Attempt | None]:
         """The model whether or not it is legal, the graph that was read back from it, and how it came about."""
-        is_left = self._compiled_already or not self._options.recipe.lowered
-        model, attempt = (with_sizes_of(self.graph, self.source), None) if is_left else self._lower()
-        return model, self._audit(model, attempt), attempt
+        options = self._options
+        if self._compiled_already or not options.recipe.lowered:
+            model = with_sizes_of(self.graph, self.source)
+            return model, self._audit(model, None), None
+        optimize = options.optimize and options.recipe.optimize
+        model, attempt = self._lower(optimize)
+        audited = self._audit(model, attempt)
+        if optimize and self.report.violations and not self._broken:
+            # An optional rewrite broke a limit that the source keeps, such as that on all the weights together.
+            self._read()
+            model, attempt = self._lower(optimize=False)
+            audited = self._audit(model, attempt)
+        return model, audited, attempt
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -133,7 +137,18 @@ class Compilation:
         graph = read_graph(self.source, self._options.input_shapes)
         return not io_changes(graph, {}) and not Constraints(self._target).violations(graph, self.source.opset)
 
-    def _lower(self) -> tuple[StoredModel, Attempt]:
+    def _read(self) -> None:
+        """Start from the source's graph, which no pass has edited."""
+        source, input_shapes = self.source, self._options.input_shapes
+        self._template = source if self._compiled_already else standardised(source, input_shapes)
+        self.graph = read_graph(self._template, input_shapes)
+        if self._template is not source:
+            mark_counterparts(self.graph, source)
+        self._broken = Constraints(self._target).violations(self.graph, source.opset)
+        self.graph.sweep()
+        self._edits: dict[str, str] = {}  # What passes on the whole graph did, by the source node's name.
+
+    def _lower(self, optimize: bool) -> tuple[StoredModel, Attempt]:
         options = self._options
         passes = all_passes(options.passes)
         opset = nearest_opset(self._template.opset, self._target)
@@ -141,7 +156,7 @@ class Compilation:
         settings = Settings(
             source_opset=self._template.opset,
             opset=opset,
-            optimize=options.optimize and recipe.optimize,
+            optimize=optimize,
             conv3d=recipe.conv3d or options.conv3d,
             has_data=bool(self.feeds),
             cautious=recipe.cautious,

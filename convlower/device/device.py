@@ -13,7 +13,7 @@ from convlower.errors import Decline, NeedsOperator, NeedsSizes
 from convlower.graph.ir import DType, Node, Shape
 from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, Layer, windows
-from convlower.onnx_io.signatures import obstacle
+from convlower.onnx_io.opsets import obstacle
 from convlower.profile import Target
 from convlower.units import LimitViolation, Topic, Unit
 

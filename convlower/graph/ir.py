@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -134,6 +134,9 @@ class Node:
     def reads(self) -> list[Value]:
         """Its operands, and the outer values that its bodies use."""
         return [*self.operands, *(value for body in self.bodies for value in body.captured())]
+
+
+Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
 
 
 @dataclass(eq=False, slots=True)

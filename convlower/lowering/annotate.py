@@ -9,13 +9,12 @@ from convlower.build import Site
 from convlower.device import Device
 from convlower.errors import Decline, NeedsSizes
 from convlower.graph.intervals import Range
-from convlower.graph.ir import Graph, Node, Value
+from convlower.graph.ir import Graph, Node, Readers
 from convlower.graph.ops import Trait, has
 from convlower.layers import Conv, Epilogue, Layer, windows
 from convlower.layers.quantization import quant_params, rounded_from
 from convlower.lowering.ranges import Ranges
 
-Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
 _EXACT = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub")  # On whole numbers.
 
 

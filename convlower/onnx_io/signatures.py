@@ -15,10 +15,8 @@ from onnx import AttributeProto
 
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value
 from convlower.graph.ops import SOFTMAXES
-from convlower.onnx_io.opsets import FIRST_ONE_AXIS_SOFTMAX, ends_at_axis, obstacle
+from convlower.onnx_io.opsets import FIRST_ONE_AXIS_SOFTMAX, ends_at_axis
 from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
-
-__all__ = ["normalise", "obstacle", "spell"]
 
 _FIRST_OPTIONAL_SCALES = 13  # Of Resize.
 _FIRST_COUNTED_SPLIT = 18

@@ -5,7 +5,7 @@ Parts may be of different opsets, so they cannot be joined into one model and ju
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from convlower.partition.chain import Chain
 from convlower.partition.source import Source
 from convlower.verification import Difference, Inputs, Verification, variants, verifier
 from convlower.verification.checks import quantization_steps
-from convlower.verification.comparison import FLOAT32_TOLERANCE, Comparison, Standard
+from convlower.verification.comparison import FLOAT32_TOLERANCE, Comparison, Standard, worst_of_each
 from convlower.verification.feeds import Feed
 from convlower.verification.interface import require_same_names
 from convlower.verification.reference import Reference
@@ -77,9 +77,9 @@ class _ChainCheck:
             samples=len(runs),
             own_data=self._own_data,
             quantized=any(part.quantized for part in found),
-            outputs=worst_of_each_tensor(outputs),
-            layers=worst_of_each_tensor([*layers, *(each for each in at_cuts if not each.excused)]),
-            calibrated=worst_of_each_tensor(each for part in found for each in part.calibrated),
+            outputs=worst_of_each(outputs),
+            layers=worst_of_each([*layers, *(each for each in at_cuts if not each.excused)]),
+            calibrated=worst_of_each(each for part in found for each in part.calibrated),
             branches=sum(node.op == "If" for node in self._source.graph.walk()),
             uncompared_branches=list(dict.fromkeys(name for part in found for name in part.uncompared_branches)),
         )
@@ -170,10 +170,3 @@ def _interface(chain: Chain, source: StoredModel) -> StoredModel:
     interface.skeleton.opset_import.extend(source.skeleton.opset_import)
     record_layouts(interface, manifest.io)
     return interface
-
-
-def worst_of_each_tensor(differences: Iterable[Difference]) -> list[Difference]:
-    worst: dict[str, Difference] = {}
-    for each in differences:
-        worst[each.tensor] = max(worst.get(each.tensor, each), each, key=lambda one: one.badness)
-    return list(worst.values())

@@ -12,7 +12,6 @@ from convlower.errors import InputError, NotLegalError, VerificationError
 from convlower.graph.ir import Array
 from convlower.onnx_io.stored import StoredModel
 from convlower.partition.chain import Chain
-from convlower.partition.verifying import worst_of_each_tensor
 from convlower.report.model import StreamVerification
 from convlower.streaming.record import StreamRecord
 from convlower.streaming.requests import Request
@@ -21,7 +20,7 @@ from convlower.streaming.sequences import Sequences
 from convlower.streaming.tracing import Question, Trace
 from convlower.verification import Difference, Inputs, variants
 from convlower.verification.checks import quantization_steps
-from convlower.verification.comparison import Comparison, Standard, peak
+from convlower.verification.comparison import Comparison, Standard, peak, worst_of_each
 from convlower.verification.feeds import Feed
 from convlower.verification.probes import records_between
 from convlower.verification.reference import Reference
@@ -85,7 +84,7 @@ class StreamCheck:
         restated = sequences.reference_at(lengths[-1]) is not sequences.source
         if (restated or sequences.record.head) and not sequences.record.window and clip not in lengths:
             feeds.append(sequences.of_lengths(clip))
-        worst = worst_of_each_tensor(each for feed in feeds for each in self._differences(feed))
+        worst = worst_of_each(each for feed in feeds for each in self._differences(feed))
         wrong = next((each for each in worst if not each.passed), None)
         return replace(
             blank,

@@ -6,12 +6,14 @@ every axis counts as a channel, and is judged on the scale of its own largest va
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from math import inf, prod
 
 import numpy as np
 
+from convlower.errors import InputError
 from convlower.graph.ir import Array, Graph
 
 # Largest error over largest value. Correct layers stay far below these; one wrong tap gives 6e-3 or more.
@@ -209,6 +211,20 @@ class Comparison:
     def _scales(self) -> Array:
         """For each value, the smallest scale of the slices that it lies in."""
         return np.asarray(reduce(np.minimum, np.ix_(*self._peaks)))
+
+
+def require_valid_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")
+
+
+def worst_of_each(differences: Iterable[Difference], by_layer: bool = False) -> list[Difference]:
+    """One for each tensor; `by_layer`, for each layer that gives it too, as the branches of an If do."""
+    worst: dict[tuple[str, str], Difference] = {}
+    for each in differences:
+        key = each.tensor, each.layer if by_layer else ""
+        worst[key] = max(worst.get(key, each), each, key=lambda one: one.badness)
+    return list(worst.values())
 
 
 def peak(array: Array) -> float:

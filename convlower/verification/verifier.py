@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from convlower.errors import InputError, VerificationError
+from convlower.errors import VerificationError
 from convlower.onnx_io.control_flow import Resolution
 from convlower.onnx_io.cutting import Cutter
 from convlower.onnx_io.input_values import recorded_values
@@ -14,7 +14,13 @@ from convlower.onnx_io.stored import ModelLike, StoredModel, load_model
 from convlower.verification import variants
 from convlower.verification.branches import compare_branches
 from convlower.verification.checks import layer_checks, output_checks, rearrange
-from convlower.verification.comparison import FLOAT32_TOLERANCE, Difference, Standard
+from convlower.verification.comparison import (
+    FLOAT32_TOLERANCE,
+    Difference,
+    Standard,
+    require_valid_tolerance,
+    worst_of_each,
+)
 from convlower.verification.feeds import Inputs
 from convlower.verification.interface import require_same_names, require_same_types, require_true_declarations
 from convlower.verification.modes import Findings, compare_models, end_to_end
@@ -50,8 +56,7 @@ def verify(
     tolerance: float | None = None,
 ) -> Verification:
     """Raises VerificationError, which holds the `verification`, unless both models ran and agree."""
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InputError(f"--tolerance must be at least 0 and below 1, not {tolerance}")
+    require_valid_tolerance(tolerance)
     try:
         result = _Pair(load_model(source), load_model(lowered), inputs, tolerance).verdict()
     except VerificationError as error:
@@ -86,7 +91,7 @@ def output_distances(source: StoredModel, changed: StoredModel, inputs: Inputs |
         ours = Stepper(trial.lowered, "changed model", [pair.reference.outputs], trial.lowered_feed).advance()
         findings = Findings(source_outputs=pair.reference.results(trial.feed), lowered_outputs=ours)
         found += end_to_end(trial, findings, explained=False)
-    return [replace(each, passed=True) for each in _worst_of_each(found)]
+    return [replace(each, passed=True) for each in worst_of_each(found, by_layer=True)]
 
 
 class _Pair:
@@ -121,9 +126,9 @@ class _Pair:
             in_branches, uncompared = compare_branches(trials, self._calibrated_scales)
             found.append(Findings(layers=in_branches))
         total = Findings(
-            outputs=_worst_of_each(each for findings in found for each in findings.outputs),
-            layers=_worst_of_each(each for findings in found for each in findings.layers),
-            calibrated=_worst_of_each(each for findings in found for each in findings.calibrated),
+            outputs=worst_of_each((each for findings in found for each in findings.outputs), by_layer=True),
+            layers=worst_of_each((each for findings in found for each in findings.layers), by_layer=True),
+            calibrated=worst_of_each((each for findings in found for each in findings.calibrated), by_layer=True),
         )
         wrong = total.first_wrong
         return Verification(
@@ -159,11 +164,3 @@ class _Pair:
 
 def _divergence(wrong: Difference) -> str:
     return f"the lowered model first diverges at {wrong.layer} (tensor {wrong.tensor!r}): {wrong}"
-
-
-def _worst_of_each(differences: Iterable[Difference]) -> list[Difference]:
-    worst: dict[tuple[str, str], Difference] = {}
-    for each in differences:
-        key = each.tensor, each.layer
-        worst[key] = max(worst.get(key, each), each, key=lambda one: one.badness)
-    return list(worst.values())

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from convlower.graph.ir import Array, Node, Value, is_static
+from convlower.graph.ir import Array, Node, Readers, Value, is_static
 from convlower.graph.ops import RESHAPES, is_standard
 from convlower.layers.quantization import rounded_from
 
 from .shapes import sliced_runs
-
-Readers = Mapping[Value, Sequence[Node | None]]
 
 REORDERING = ("Concat", "Gather", "Slice", "SpaceToDepth", "Split", "Transpose")
 _MOVES = (*REORDERING, *RESHAPES, "Identity")

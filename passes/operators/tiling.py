@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
@@ -10,12 +11,13 @@ from convlower.build.declines import DoesNotApply
 from convlower.build.tiles import in_tiles, mending_cuts
 from convlower.device import Device
 from convlower.graph.axes import TILEABLE, free_axes, part_of
-from convlower.graph.ir import Graph, Node, Value, is_static
+from convlower.graph.forms import resized
+from convlower.graph.ir import Graph, Node, Readers, Value, is_static
 from convlower.graph.ops import Trait, has, qualified_name
+from convlower.layers import windows
 from convlower.layers.quantization import rounded_from
 from convlower.rules import GraphPass, operator_pass
 
-from .moves import Readers
 from .shapes import out_shape
 
 _RULE = "on each part of the Concat before it"
@@ -41,12 +43,15 @@ def keep_parts_apart(graph: Graph, device: Device) -> None:
             continue
         for cut in mending_cuts(node, device):
             concat, chain = _back_to_concat(_Link(node, node.outputs[0], cut.axis))
-            if concat is not None and len(concat.operands) <= _MOST_PARTS_PER_TILE * cut.tiles:
-                chain += _onward(chain[-1], readers)
-                done.update(link.node for link in chain)
-                _run_on_parts(graph, concat, chain)
-                readers = graph.readers()
-                break
+            if concat is None or len(concat.operands) > _MOST_PARTS_PER_TILE * cut.tiles:
+                continue
+            chain += _onward(chain[-1], readers)
+            if device.objection(node) is None and not _can_end(chain, concat, readers, device):
+                continue  # It is better on the host than refused.
+            done.update(link.node for link in chain)
+            _run_on_parts(graph, concat, chain)
+            readers = graph.readers()
+            break
 
 
 def _is_to_be_mended(node: Node, device: Device) -> bool:
@@ -85,6 +90,16 @@ def _onward(link: _Link, readers: Readers) -> Iterator[_Link]:
         if not found:
             return
         yield (link := found[0])
+
+
+def _can_end(chain: Sequence[_Link], concat: Node, readers: Readers, device: Device) -> bool:
+    """Whether the parts go on to layers, which take them as they are, or may be joined."""
+    _, result, axis = chain[-1]
+    if all(each and windows.is_window(each) for each in readers[result]):
+        return True
+    lengths = ((part.shape or ())[concat.attrs["axis"]] for part in concat.operands)
+    parts = [Value("part", result.dtype, resized(result.shape or (), axis, length)) for length in lengths]
+    return device.objection(Node("Concat", list(parts), [replace(result)], {"axis": axis})) is None
 
 
 def _run_on_parts(graph: Graph, concat: Node, chain: Sequence[_Link]) -> None:

@@ -71,7 +71,7 @@ def pool_across_frames(pool: Pool, device: Device) -> Iterator[Plan]:
 def _plane_then_depth(pool: Pool) -> Plan:
     depth, *plane = pool.axes
     in_each_frame, across_frames = (Axis(depth.size), *plane), (depth, *(Axis(axis.out) for axis in plane))
-    return plan("frames pooled, then mixed", _one_after_another, in_each_frame, across_frames)
+    return plan("frames pooled, then mixed", one_after_another, in_each_frame, across_frames)
 
 
 @window_pass(Pool, Stage.STRIDE, again=True)
@@ -83,14 +83,14 @@ def cascade(pool: Pool, device: Device) -> Iterator[Plan]:
         first, second = zip(*stages, strict=True)
         kernel = [axis.kernel for axis in first]
         if 1 < prod(kernel) < prod(pool.kernel) and all(map(_soon_done, first, second)):
-            yield plan(f"a cascade from {by(kernel)}", _one_after_another, first, second)
+            yield plan(f"a cascade from {by(kernel)}", one_after_another, first, second)
 
 
 @window_pass(Pool, Stage.POOL, again=True, any_size=True)
 def separate_axes(pool: Pool, device: Device) -> Iterator[Plan]:
     rows, columns = pool.axes
     if min(pool.kernel) > 1 and not device.takes(pool):
-        yield plan("rows, then columns", _one_after_another, (rows, Axis(columns.size)), (Axis(rows.out), columns))
+        yield plan("rows, then columns", one_after_another, (rows, Axis(columns.size)), (Axis(rows.out), columns))
 
 
 @window_pass(Pool, Stage.KERNEL, any_size=True)
@@ -133,7 +133,7 @@ def _picked(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     )
 
 
-def _one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
+def one_after_another(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
     between = None if pool.kind == "max" else partial_epilogue(b, pool)
     return b.apply(pool.on(second), b.apply(replace(pool.on(first), epilogue=between), x))
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from convlower.build import Builder, Tensor
+from convlower.build.quantization import partial_epilogue
 from convlower.build.windows import pattern_filters
 from convlower.device import Device
 from convlower.geometry import Axis, divisors
@@ -21,7 +22,7 @@ from convlower.layers import Conv, Pool
 from convlower.rules import Plan, Stage, by, plan, window_pass
 
 from .means import convolved
-from .pools import two_windows
+from .pools import one_after_another, two_windows
 
 _MOST_MIXED_CHANNELS = 512
 
@@ -34,10 +35,10 @@ def shorten_pool(pool: Pool, device: Device) -> Iterator[Plan]:
     rows, columns = pool.axes
     # Between the halves of a mean lies a rounding, where the device computes in integers.
     if min(pool.kernel) > 1 and (pool.kind == "max" or not pool.quantized):
-        yield plan("columns, then rows", _in_turn, (Axis(rows.size), columns), (rows, Axis(columns.out)))
+        yield plan("columns, then rows", one_after_another, (Axis(rows.size), columns), (rows, Axis(columns.out)))
     if pool.kind == "max" and longest > 1 and all(axis.dilation == 1 for axis in pool.axes):
         first, second = zip(*(_halves(axis, longest) for axis in pool.axes), strict=True)
-        yield plan("two shorter pools", _in_turn, first, second)
+        yield plan("two shorter pools", one_after_another, first, second)
 
 
 @window_pass(Pool, Stage.FORM, again=True)
@@ -70,17 +71,13 @@ def _halves(axis: Axis, longest: int) -> tuple[Axis, Axis]:
     return two_windows(axis, min(axis.kernel // 2 + 1, longest), stride=1)
 
 
-def _in_turn(b: Builder, pool: Pool, x: Tensor, first: Sequence[Axis], second: Sequence[Axis]) -> Tensor:
-    return b.apply(pool.on(second), b.apply(replace(pool.on(first), epilogue=None), x))
-
-
 def _in_factors(b: Builder, pool: Pool, x: Tensor, runs: Sequence[int]) -> Tensor:
     first = [replace(axis, kernel=run, stride=1) for axis, run in zip(pool.axes, runs, strict=True)]
     second = [
         Axis(own.out, axis.kernel // own.kernel, axis.stride, own.kernel)
         for axis, own in zip(pool.axes, first, strict=True)
     ]
-    return convolved(b, pool.on(second), convolved(b, replace(pool.on(first), epilogue=None), x))
+    return convolved(b, pool.on(second), convolved(b, replace(pool.on(first), epilogue=partial_epilogue(b, pool)), x))
 
 
 def _as_channels(b: Builder, pool: Pool, x: Tensor) -> Tensor:

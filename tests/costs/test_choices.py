@@ -105,6 +105,23 @@ def test_a_large_mean_goes_by_axes_where_each_tap_counts(timed):
     assert "columns, then rows" in plans(lowered(model, profile))
 
 
+def test_a_mean_stays_whole_where_its_halves_would_be_rounded(timed):
+    net = Net()
+    model = net.model(net.AveragePool(net.input(1, 16, 12, 11), kernel_shape=[4, 6]))
+    profile = timed(SLOW_MOVES, SLOW_POOLS, largest_kernel=3)
+    rounding = profile.model_copy(update={"cost": profile.cost.model_copy(update={"single_sums": True})})
+    assert len(lowered(model, profile).model.graph.node) > 1
+    assert len(lowered(model, rounding).model.graph.node) == 1
+
+
+def test_a_rewrite_is_given_up_if_its_weights_would_not_fit_where_the_source_s_do():
+    net = Net()
+    model = net.model(net.conv(net.input(1, 16, 64, 64), 16, 1, 3, 3, group=16))
+    roomy = convlower.Target(name="roomy", array={"input_lanes": 8, "output_lanes": 8})
+    tight = convlower.Target(**roomy.model_dump(exclude_unset=True), memory={"total_weight_bytes": 160})
+    assert lowered(model, roomy).report.after.weight_bytes > lowered(model, tight).report.after.weight_bytes
+
+
 def test_a_slow_kernel_is_cut(timed):
     net = Net()
     model = net.model(net.conv(net.input(1, 32, 8, 8), 16, 32, 5, 5, pads=[2] * 4))

@@ -140,6 +140,19 @@ def test_parts_are_not_kept_apart_if_the_model_is_only_to_be_legal():
     assert ops(result.model) == {"Concat": 1, "Transpose": 1}
 
 
+@pytest.mark.parametrize("into_a_layer", [False, True])
+def test_parts_that_could_not_be_joined_again_are_kept_apart_only_for_a_layer(into_a_layer):
+    net = Net()
+    y = net.Reshape(net.Concat(net.input(1, 6, 16), net.input(1, 6, 4), axis=2), [1, 2, 3, 20])
+    y = net.Transpose(y, perm=[0, 2, 1, 3])
+    model = net.model(net.conv(y, 1, 3, 1, 1) if into_a_layer else y, net.conv(net.input(1, 2, 5, 5), 2, 2, 5, 5))
+    short = {"Transpose": {"npu_if": {"input.size": {"max": 96}}}}
+    profile = target(
+        conv={"kernel": [1, 3]}, ops={**short, "Concat": {"legal_if": [{"output.rank": [3]}, {"output.shape[1]": [1]}]}}
+    )
+    assert any("on each part" in each.outcome for each in lowered(model, profile).report.layers) == into_a_layer
+
+
 def test_a_batch_norm_of_one_axis_has_no_tiles():
     model = single(lambda n, x: n.BatchNormalization(x, [2.0], [1.0], [0.5], [4.0]), (5,))
     assert not free_axes(read_graph(load_model(model)).nodes[0])
