@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,7 +11,7 @@ from convlower.build.nodes import move
 from convlower.build.trials import Spelling, cheapest, most_on_npu
 from convlower.errors import Decline
 from convlower.geometry import chunks
-from convlower.graph.forms import View, storage_order
+from convlower.graph.forms import View, inverse, storage_order
 from convlower.graph.ir import Shape, Value
 from convlower.graph.physical import block_moves
 from convlower.profile.limit import ANY
@@ -41,6 +41,7 @@ def permuted(b: Builder, x: View) -> Value:
     if b.device.target.timing:  # A vendor's compiler may make something dear of the shortest spelling.
         spellings = [partial(cheapest, spellings=spellings)]
     if not b.device.always_runs("Transpose"):
+        spellings += [partial(_by_moves_of_rows, x=x, from_the_end=each) for each in (False, True)]
         spellings.append(partial(_by_block_moves, x=x, with_transpose=False))
     return most_on_npu(b, spellings)
 
@@ -89,7 +90,7 @@ def _by_one_transpose(b: Builder, x: View) -> Value | None:
     wide, singletons = iter(order), (axis for axis in range(len(stored)) if axis not in steps)
     like = x.shape if sorted(x.shape) == sorted(stored) else stored
     perm = tuple(next(wide if size > 1 else singletons) for size in like)
-    if not b.device.op_limits("Transpose") or not b.device.fits(tuple(stored[axis] for axis in perm)):
+    if not b.device.op_limits("Transpose") or not b.device.fits(_reordered(stored, perm)):
         return None
     return transposed_now(b, View.of(x.value), perm)
 
@@ -99,15 +100,47 @@ def _by_block_moves(b: Builder, x: View, with_transpose: bool) -> Value:
     lengths, perm = storage_order(x.factors)
     most_blocks = 4 if with_transpose and b.device.target.tensor.batch == ANY else 3
     value, reorder = x.value, transposed_now if with_transpose else _cut_and_joined
-    for blocks, order in block_moves(perm, most_blocks, reversals=with_transpose):
-        spare = 4 - len(blocks)
-        shape = (1,) * spare + tuple(prod(lengths[axis] for axis in block) for block in blocks)
-        value = reorder(b, View(value, shape), (*range(spare), *(spare + at for at in order)))
+    for shape, order in _steps(lengths, block_moves(perm, most_blocks, reversals=with_transpose), rank=4):
+        value = reorder(b, View(value, shape), order)
     return value
 
 
+def _by_moves_of_rows(b: Builder, x: View, from_the_end: bool) -> Value | None:
+    """Where several rows move as one, a Transpose would be as wide as all of them. More steps keep the value's width.
+
+    Steps that are planned from the result backwards pass through other shapes, which the NPU may take.
+    """
+    (*outer, (length, step)), width = x.factors, (x.value.shape or (1,))[-1]
+    if not b.device.op_limits("Transpose") or step != 1 or width in (1, length) or length % width:
+        return None
+    lengths, perm = storage_order([*outer, (length // width, width)])
+    if from_the_end:
+        back = _steps(_reordered(lengths, perm), block_moves(inverse(perm), 3, reversals=False), rank=3)
+        steps = [(_reordered(shape, order), inverse(order)) for shape, order in reversed(back)]
+    else:
+        steps = _steps(lengths, block_moves(perm, 3, reversals=False), rank=3)
+    value = x.value
+    for shape, order in steps:
+        value = transposed_now(b, View(value, (*shape, width)), (*order, 3))
+    return value
+
+
+def _steps(lengths: Shape, moves: Iterable[tuple[list[Shape], Shape]], rank: int) -> list[tuple[Shape, Shape]]:
+    """For each move of blocks, the shape and the permutation of a Transpose of this rank."""
+    steps = []
+    for blocks, order in moves:
+        spare = rank - len(blocks)
+        shape = (1,) * spare + tuple(prod(lengths[axis] for axis in block) for block in blocks)
+        steps.append((shape, (*range(spare), *(spare + at for at in order))))
+    return steps
+
+
+def _reordered(shape: Shape, perm: Shape) -> Shape:
+    return tuple(shape[axis] for axis in perm)
+
+
 def transposed_now(b: Builder, x: View, perm: Shape) -> Value:
-    return move(b, "Transpose", [b.value(x)], tuple(x.shape[axis] for axis in perm), perm=perm)
+    return move(b, "Transpose", [b.value(x)], _reordered(x.shape, perm), perm=perm)
 
 
 def _cut_and_joined(b: Builder, x: View, perm: Shape) -> Value:

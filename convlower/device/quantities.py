@@ -22,6 +22,7 @@ from convlower.units import LimitViolation
 # Each item must meet the condition, so a quantity that the node lacks, with no items, meets any. None is unknown.
 Measured = Sequence[str | float | None]
 _OPERAND_DEFAULTS = {("Pad", "value"): 0, ("Slice", "steps"): 1, ("Clip", "min"): -np.inf, ("Clip", "max"): np.inf}
+_SIZES = ("shape", "size", "positions", "axis_size", "scale")
 _parsed = cache(Quantity.parse)
 
 
@@ -33,8 +34,12 @@ def unmet(node: Node, alternatives: Sequence[Mapping[str, Values]]) -> list[Limi
         if not broken:
             return []
         misses.append((broken, len(conditions)))
-    # Of two that miss as narrowly, the one with more conditions is the more likely to be meant for this node.
-    return min(misses, key=lambda miss: (len(miss[0]), -miss[1]), default=([], 0))[0]
+    return min(misses, key=lambda miss: _distance(*miss), default=([], 0))[0]
+
+
+def _distance(broken: Sequence[LimitViolation], conditions: int) -> tuple[int, ...]:
+    """An alternative that only the sizes miss is meant for this node. Of two such, that with more conditions is."""
+    return sum(_parsed(each.limit).name not in _SIZES for each in broken), len(broken), -conditions
 
 
 def matches(node: Node, pattern: Pattern) -> bool:
@@ -56,7 +61,7 @@ def _broken(node: Node, conditions: Mapping[str, Values]) -> Iterator[LimitViola
         quantity = _parsed(text)
         measured = _measure(node, quantity)
         if not _meets(node, quantity, measured, values):
-            symbolic = None in measured and quantity.name in ("shape", "size", "positions", "axis_size", "scale")
+            symbolic = None in measured and quantity.name in _SIZES
             yield LimitViolation(text, str(values), _shown(measured), symbolic)
 
 

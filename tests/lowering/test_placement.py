@@ -325,6 +325,26 @@ def test_rk3588_interleaves_three_phases_on_its_npu_only_where_rows_fill_its_til
     assert [each.op for each in lowered(model, convlower.load_target("rk3588")).report.host] == left
 
 
+@pytest.mark.parametrize(
+    "shape, pieces, result",
+    [((1, 14, 14, 192), (2, 7, 2, 7), (4, 49, 192)), ((4, 49, 192), (2, 2, 7, 7), (1, 14, 14, 192))],
+    ids=["into windows", "and back"],
+)
+def test_rows_that_are_too_wide_together_move_in_two_steps(shape, pieces, result):
+    def windows(net, x):
+        return net.Reshape(net.Transpose(net.Reshape(x, [1, *pieces, 192]), perm=[0, 1, 3, 2, 4, 5]), list(result))
+
+    done = lowered(single(windows, shape), convlower.load_target("rk3588"), tolerance=0)
+    assert done.report.host == [] and ops(done.model)["Transpose"] == 2
+
+
+def test_the_reason_names_a_size_where_another_alternative_is_for_other_attributes():
+    alternatives = [{"perm[1]": [1]}, {"perm[1]": [2], "input.shape[2]": [1], "input.shape[3]": [1]}]
+    model = single(lambda net, x: net.Transpose(x, perm=[0, 2, 1, 3]))
+    (found,) = convlower.place(model, target(ops={"Transpose": {"npu_if": alternatives}})).host
+    assert "input.shape[2]" in found.reason
+
+
 def test_a_transposed_conv_that_misses_a_condition_is_rewritten():
     def wide(net, x):
         return net.ConvTranspose(x, net.weights(192, 8, 3, 3), strides=[2, 2], pads=[1] * 4, output_padding=[1, 1])
