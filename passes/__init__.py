@@ -59,6 +59,7 @@ _FOR_WINDOWS = (
     depth.frames_as_batch,
     depth.frames_as_rows,
     depth.frames_in_bands,
+    depth.frames_woven,
     depth.depth_as_channels,
     gathering.gather_taps_of_clip,
     transposed.transposed_by_phases,

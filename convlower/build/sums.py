@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from convlower.build.identities import maximum
 from convlower.build.nodes import quantized_number
 from convlower.build.quantization import apply_epilogue, finish_partial, partial_epilogue
@@ -33,7 +35,9 @@ def add_up(b: Builder, conv: Conv, pieces: Iterable[tuple[Conv, Tensor]]) -> Ten
         terms.append(b.apply(term.within_range() if conv.headroom > 1 else term, x))
     total = b.combine("Add", terms, lambda y: finish_partial(b, y, conv))
     if conv.headroom > 1:
-        total = b.elementwise("Mul", total, conv.headroom)
+        # With the sum's rank. Given a scalar, Rockchip's compiler passes over the whole graph once more for each.
+        factor = b.constant(np.full((1,) * min(len(total.shape), 4), conv.headroom), total.dtype)
+        total = b.elementwise("Mul", total, View.of(factor))
     return apply_epilogue(b, total, conv.epilogue)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from convlower.build import Builder, Joined, Tensor
+from functools import partial
+
+from convlower.build import Builder, Joined, Tensor, View
 from convlower.build.declines import DoesNotApply
 from convlower.graph.ir import Node
 from convlower.rules import operator_pass
@@ -19,5 +21,13 @@ def mean_of_parts(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
         raise DoesNotApply
     if x.axis not in axes or len({part.shape for part in x.parts}) > 1:
         raise DoesNotApply
-    means = b.concat([b.reduce("ReduceMean", part, axes) for part in x.parts], x.axis)
-    return b.reshape(b.reduce("ReduceMean", means, [x.axis]), out_shape(node))
+    by_pools = set(axes) == set(range(2, len(x.shape))) and b.device.runs("GlobalAveragePool")
+
+    def mean(y: Tensor) -> Tensor:
+        return b.per_sample(y, partial(_pooled, b)) if by_pools else b.reduce("ReduceMean", y, axes)
+
+    return b.reshape(mean(b.concat(list(map(mean, x.parts)), x.axis)), out_shape(node))
+
+
+def _pooled(b: Builder, maps: Tensor) -> Tensor:
+    return View.of(b.emit("GlobalAveragePool", [b.value(maps)], (*maps.shape[:2], 1, 1)))

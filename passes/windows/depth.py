@@ -5,6 +5,7 @@ channels  y[o] = conv(concat(x[i0], x[i1], ...), concat(w[0], w[1], ...))
 batch     either of those for all frames at once, as [D*N, C, H, W]
 rows      either of those for all frames at once, as [N, C, D*(H+gap), W], with zeros between the frames
 bands     a run of frames as channels of one dense Conv, which fills the lanes of a thin layer
+woven     the frames' rows in turn, [N, C, H*D, W]: a Conv with D times the stride gives each output frame in one sum
 depth     all frames as channels, [N, C*D, H, W], which moves nothing
 """
 
@@ -28,6 +29,7 @@ from .regroup import Blocks, block_lengths, in_blocks, promising
 
 Terms = Sequence[tuple[int, Tensor]]  # Taps along depth, each with the frame that it reads.
 Combine = Callable[[Builder, Conv, Terms], Tensor]
+_MOST_WOVEN_FRAMES = 6  # With more, most rows of a kernel are zeros.
 _MOST_FOLDED_CHANNELS = 1024  # The weights grow with the square of the depth.
 
 
@@ -76,6 +78,16 @@ def depth_as_channels(conv: Conv, device: Device) -> Iterator[Plan]:
     depth = conv.axes[0]
     if depth.size > 1 and max(conv.in_channels * depth.size, conv.out_channels * depth.out) <= _MOST_FOLDED_CHANNELS:
         yield plan("depth as channels", _folded)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def frames_woven(conv: Conv, device: Device) -> Iterator[Plan]:
+    """A depthwise layer stays depthwise, and needs no Adds. Its kernels have a row of zeros for each frame unread."""
+    if len(conv.axes) != 3 or not conv.depthwise or device.settings.conv3d != "auto" or device.target.timing is None:
+        return
+    depth = conv.axes[0]
+    if depth.kernel > 1 and 1 < depth.size <= _MOST_WOVEN_FRAMES and all(map(depth.reads, range(depth.out))):
+        yield plan("rows of the frames in turn", _woven)
 
 
 def _added_or_stacked(
@@ -155,6 +167,23 @@ def _folded(b: Builder, conv: Conv, x: Tensor) -> Tensor:
         values = by_frame.swapaxes(1, 2).reshape(old.values.shape)
         flat = replace(flat, filters=Filters(old.name, values, old.scales, old.bias, old.bias_scales))
     return b.reshape(b.apply(flat, b.reshape(b.contiguous(x), flat.in_shape)), conv.out_shape)
+
+
+def _woven(b: Builder, conv: Conv, x: Tensor) -> Tensor:
+    depth, rows, columns = conv.axes
+    woven = b.reshape(b.contiguous(b.transpose(x, (0, 1, 3, 2, 4))), (*x.shape[:2], -1, columns.size))
+    planes_as_rows, outputs = conv.on((Axis(rows.size, depth.kernel * rows.kernel), columns)), []
+    for reads in map(depth.reads, range(depth.out)):
+        first = min(frame for _, frame in reads)
+        taps = {
+            row * rows.dilation * depth.size + frame - first: plane * rows.kernel + row
+            for plane, frame in reads
+            for row in range(rows.kernel)
+        }
+        tall = Axis(woven.shape[2], max(taps) + 1, rows.stride * depth.size, 1, rows.pad_begin * depth.size - first)
+        tables = plain_table([taps.get(at, NO_TAP) for at in range(tall.kernel)]), plain_table(range(columns.kernel))
+        outputs.append(b.apply(planes_as_rows.rearranged((tall.with_outputs(rows.out), columns), tables), woven))
+    return stack(b, conv, outputs)
 
 
 def _added(b: Builder, conv: Conv, terms: Terms) -> Tensor:
