@@ -25,6 +25,7 @@ class Annotation:
     in_host_body: bool  # Whether it is in an If, Loop or Scan that the host runs. Then it is left alone.
     readers: Sequence[Node | None]  # Of its first result.
     elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
+    next_layer: Layer | None  # The only layer that then reads it, if the form matters to that layer's cost.
     site: Site  # What its plans may know of it.
     activations: Sequence[Node]  # The nodes of the activations in the site's epilogue.
     layer: Layer | Decline | None  # Of a window: its description with its weights, or why rules cannot have one.
@@ -47,11 +48,27 @@ def annotate(graph: Graph, device: Device) -> Annotations:
                 in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],
+                next_layer=None,
                 site=_site(node, ranges, epilogue, node in before_jumps),
                 activations=activations,
                 layer=_layer_or_why_not(node, ranges, device) if windows.is_window(node) else None,
             )
+        for node in each.nodes if device.stopwatch and device.settings.optimize else ():
+            annotations[node] = replace(annotations[node], next_layer=_next_layer(node, annotations, device))
     return annotations
+
+
+def _next_layer(node: Node, annotations: Annotations, device: Device) -> Layer | None:
+    """Only for a clip that the target cannot hold as it is, and past activations alone, which keep any form."""
+    shape = node.outputs[0].shape or ()
+    if len(shape) != 5 or device.fits(shape):
+        return None
+    after = annotations[node].readers
+    while len(after) == 1 and (reader := after[0]):
+        if isinstance(layer := annotations[reader].layer, Layer):
+            return None if layer.dynamic else layer.without_weights()
+        after = annotations[reader].readers if has(reader, Trait.ACTIVATION) else ()
+    return None
 
 
 def _graphs(graph: Graph, device: Device, on_host: bool) -> Iterator[tuple[Graph, bool]]:

@@ -9,14 +9,17 @@ from convlower.device import Device
 from convlower.graph.forms import with_values
 from convlower.graph.ir import Graph, Node, Value
 from convlower.graph.ops import Trait, has
+from convlower.lowering.composition import compose_convs
 from convlower.lowering.emit import Lowered
 from convlower.lowering.peepholes import already_computed, shortcut, zeros_added
 
 
 def clean_up(lowered: Lowered, device: Device) -> None:
-    """It adds no node and makes none dearer, so the graph costs at most what its plan was priced at."""
+    """It adds no node, and no cost, so the graph costs at most what its plan was priced at."""
     cleaner = _Cleaner(device, lowered.finite_layers)
     cleaner.graph(lowered.graph)
+    lowered.graph.sweep()
+    compose_convs(lowered.graph, device, lowered.finite_layers)
     lowered.graph.sweep()
     lowered.tensors = {value: with_values(x, cleaner.survivor) for value, x in lowered.tensors.items()}
     used = {value for node in lowered.graph.walk() for value in node.operands}

@@ -155,7 +155,7 @@ class Pricing:
             raise Outpriced
         return choice
 
-    def cost_of_reading(self, results: Iterable[Tensor]) -> Cost:
+    def cost_of_reading(self, results: Iterable[Tensor], next_layer: Layer | None = None) -> Cost:
         """What lazy results leave to their readers: a node for each part to each elementwise one, and the moves that
         materialise them to the next after those. Raises Decline if the target has no such moves.
         """
@@ -163,7 +163,9 @@ class Pricing:
         for y in results:
             if self._elementwise_after and b.device.stopwatch and y.quant is None:
                 self._charge_for_a_pass("Relu", y)  # It is free only where it is fused with a convolution.
-            if b.device.stopwatch and b.device.fits(y.shape) and not y.dynamic:
+            if next_layer and y.quant is None and (cost := self._cost_of(next_layer, y)):
+                self._charge(cost)
+            elif b.device.stopwatch and b.device.fits(y.shape) and not y.dynamic:
                 b.value(y)  # The source's own form is open to it, so a rewrite must win with the way back paid.
             elif isinstance(y, Joined):
                 self._charge(Cost(nodes=(len(y.parts) - 1) * self._elementwise_after))
@@ -218,6 +220,13 @@ class Pricing:
         copied = weights * memory.element_bytes
         cost = Cost(cycles=int(copied // (memory.bytes_per_cycle or inf)), bytes_moved=copied)
         self._weight_copies = self._weight_copies.plus(cost)
+
+    def _cost_of(self, layer: Layer, x: Tensor) -> Cost | None:
+        """That of the layer's best plan for this form of its input. None if it has no plan."""
+        try:
+            return self._planner.best(layer, x, Stage.FORM, 0, None)[0].full_cost
+        except Decline:
+            return None
 
     def _charge_for_a_pass(self, op: str, y: Tensor, **attrs: object) -> None:
         """The cycles of one such node on each of the tensor's values."""

@@ -7,6 +7,7 @@ dropped as soon as it has cost more than the best so far. What is learnt of each
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
@@ -30,6 +31,7 @@ class _Problem(NamedTuple):
     wanted: int = 1  # How many of the best plans.
     by_weights: tuple[Plan, ...] = ()  # Offered by rules that have seen the weights.
     avoiding: frozenset[str] = frozenset()  # Labels.
+    next_layer: Layer | None = None  # Its best plan for each result's form counts as left to the readers.
 
 
 class _Offer(NamedTuple):
@@ -59,7 +61,12 @@ class Search:
         self._depth = 0
 
     def two_best(
-        self, layer: Layer, x: Tensor, elementwise_after: int, avoiding: Collection[str]
+        self,
+        layer: Layer,
+        x: Tensor,
+        elementwise_after: int,
+        avoiding: Collection[str],
+        next_layer: Layer | None = None,
     ) -> tuple[Sequence[Choice], Signature]:
         """For a source layer: its best plan and the runner-up, and the signature that they were priced for.
 
@@ -70,7 +77,7 @@ class Search:
         problem = self._problem(layer, Stage.FORM, elementwise_after)
         if self.device.stopwatch and elementwise_after and not problem.elementwise_after:
             problem = problem._replace(elementwise_after=1)  # Its last node decides whether they are fused.
-        problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
+        problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding), next_layer=next_layer)
         return self._solution(problem, x, Signature(x, layer.epilogue))
 
     def best(
@@ -112,6 +119,7 @@ class Search:
         best: list[Choice] = []
         declines: list[Decline] = []
         outpriced, least_of_parts = False, least_cost(problem.layer, self.device.target, may_regroup=True)
+        left_to_readers = partial(Pricing.cost_of_reading, next_layer=problem.next_layer)
         for plan, offer in self._plans(problem):
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
             # A plan that has seen the weights may skip some of the work.
@@ -119,7 +127,7 @@ class Search:
             keeps_source = plan is AS_IT_IS and problem.wanted > 1
             pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead, keeps_source)
             try:
-                best.append(pricing.price(plan, problem.layer, [x], Pricing.cost_of_reading))
+                best.append(pricing.price(plan, problem.layer, [x], left_to_readers))
             except Outpriced:
                 outpriced = True
             except Decline as decline:

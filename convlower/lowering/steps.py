@@ -92,7 +92,9 @@ class StepChooser:
         self, layer: Layer, x: Tensor, annotation: Annotation, avoiding: Collection[str]
     ) -> list[Choice]:
         try:
-            found, solved_for = self._search.two_best(layer, x, annotation.elementwise_after, avoiding)
+            found, solved_for = self._search.two_best(
+                layer, x, annotation.elementwise_after, avoiding, annotation.next_layer
+            )
         except Decline as decline:
             if layer.dynamic and not isinstance(decline, TooManyNodes):
                 raise NeedsSizes from decline

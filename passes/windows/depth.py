@@ -29,6 +29,7 @@ from .regroup import Blocks, block_lengths, in_blocks, promising
 
 Terms = Sequence[tuple[int, Tensor]]  # Taps along depth, each with the frame that it reads.
 Combine = Callable[[Builder, Conv, Terms], Tensor]
+_ROWS_BEFORE_FRAMES = (0, 1, 3, 2, 4)
 _MOST_WOVEN_FRAMES = 6  # With more, most rows of a kernel are zeros.
 _MOST_FOLDED_CHANNELS = 1024  # The weights grow with the square of the depth.
 
@@ -83,10 +84,14 @@ def depth_as_channels(conv: Conv, device: Device) -> Iterator[Plan]:
 @window_pass(Conv, Stage.FORM, again=True)
 def frames_woven(conv: Conv, device: Device) -> Iterator[Plan]:
     """A depthwise layer stays depthwise, and needs no Adds. Its kernels have a row of zeros for each frame unread."""
-    if len(conv.axes) != 3 or not conv.depthwise or device.settings.conv3d != "auto" or device.target.timing is None:
+    if len(conv.axes) != 3 or conv.transposed or device.settings.conv3d != "auto" or device.target.timing is None:
         return
     depth = conv.axes[0]
-    if depth.kernel > 1 and 1 < depth.size <= _MOST_WOVEN_FRAMES and all(map(depth.reads, range(depth.out))):
+    if not 1 < depth.size <= _MOST_WOVEN_FRAMES:
+        return
+    if conv.pointwise:
+        yield plan("rows of the frames in turn", _pointwise_woven)
+    elif conv.depthwise and depth.kernel > 1 and all(map(depth.reads, range(depth.out))):
         yield plan("rows of the frames in turn", _woven)
 
 
@@ -169,9 +174,20 @@ def _folded(b: Builder, conv: Conv, x: Tensor) -> Tensor:
     return b.reshape(b.apply(flat, b.reshape(b.contiguous(x), flat.in_shape)), conv.out_shape)
 
 
+def _weave(b: Builder, x: Tensor) -> Tensor:
+    return b.reshape(b.contiguous(b.transpose(x, _ROWS_BEFORE_FRAMES)), (*x.shape[:2], -1, x.shape[4]))
+
+
+def _pointwise_woven(b: Builder, conv: Conv, x: Tensor) -> Tensor:
+    """It pays where the next layer wants that order, and has more channels to move."""
+    frames, rows, columns = x.shape[2:]
+    y = b.apply(conv.on((Axis(rows * frames), Axis(columns))), _weave(b, x))
+    return b.transpose(b.reshape(y, (*y.shape[:2], rows, frames, columns)), _ROWS_BEFORE_FRAMES)
+
+
 def _woven(b: Builder, conv: Conv, x: Tensor) -> Tensor:
     depth, rows, columns = conv.axes
-    woven = b.reshape(b.contiguous(b.transpose(x, (0, 1, 3, 2, 4))), (*x.shape[:2], -1, columns.size))
+    woven = _weave(b, x)
     planes_as_rows, outputs = conv.on((Axis(rows.size, depth.kernel * rows.kernel), columns)), []
     for reads in map(depth.reads, range(depth.out)):
         first = min(frame for _, frame in reads)

@@ -1,0 +1,66 @@
+"""Two layers with nothing between them, once both are 2-D Convs of which the second is 1x1.
+
+conv(conv(x, w), v) = conv(x, v @ w)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from convlower.build import Constants
+from convlower.device import Device
+from convlower.graph.ir import Graph, Node
+from convlower.layers import Conv, windows
+
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def compose_convs(graph: Graph, device: Device, finite_layers: Collection[str]) -> None:
+    """Only where cycles were fitted, since it takes a layer's result from those that verification compares."""
+    if device.stopwatch is None or not device.settings.optimize:
+        return
+    readers, constants = graph.readers(), Constants()
+    for second in filter(_is_rewritten_float_conv, graph.nodes):
+        first = second.operands[0].producer
+        if first is None or not _is_rewritten_float_conv(first) or readers[first.outputs[0]] != [second]:
+            continue
+        if first.origin == second.origin or first.origin not in finite_layers:
+            continue  # One layer's plan was priced against its single Conv; and an infinity must not meet new weights.
+        both = _composed(first, second, constants)
+        if both and _clearly_cheaper(both, first, second, device):
+            second.inputs, second.attrs = both.inputs, both.attrs
+
+
+def _is_rewritten_float_conv(node: Node) -> bool:
+    stored = (value.data is not None and value.dtype == np.float32 for value in node.operands[1:])
+    return node.op == "Conv" and bool(node.rule) and node.source is None and all(stored)
+
+
+def _composed(first: Node, second: Node, constants: Constants) -> Node | None:
+    dense, mixing = windows.describe(first), windows.describe(second)
+    if not isinstance(dense, Conv) or not isinstance(mixing, Conv) or dense.groups > 1 or not mixing.pointwise:
+        return None
+    before = windows.with_filters(first, dense).filters
+    after = windows.with_filters(second, mixing).merged(mixing.groups).filters
+    assert before and after
+    matrix = after.values.reshape(mixing.out_channels, -1).astype(np.float64)
+    weights, bias = np.tensordot(matrix, before.values, 1), np.zeros(mixing.out_channels)
+    if before.bias is not None:
+        bias += matrix @ before.bias
+    if after.bias is not None:
+        bias += after.bias
+    if not max(np.abs(weights).max(), np.abs(bias).max()) <= _LARGEST_HALF:
+        return None
+    stored = [constants.share(name, each.astype(np.float32)) for name, each in ((after.name, weights), ("bias", bias))]
+    return replace(first, inputs=[first.operands[0], *stored], outputs=[replace(second.outputs[0])])
+
+
+def _clearly_cheaper(both: Node, first: Node, second: Node, device: Device) -> bool:
+    layer = windows.describe(both)
+    if layer is None or not device.takes(layer) or device.off_npu(both):
+        return False
+    ours, theirs = device.cost(both), device.cost(first).plus(device.cost(second))
+    return ours.cycles + ours.doubt < theirs.cycles - theirs.doubt
