@@ -105,7 +105,7 @@ ops:
   Mean: &several {npu_if: {input_count: {min: 2}}}
   Mul: true
   Pow: true
-  PRelu: true
+  PRelu: {legal_if: [{input.rank: {max: 4}}, {input.producer: [none]}]}  # or the build fails for want of memory
   Reciprocal: true
   Relu: true
   Sigmoid: true
@@ -236,7 +236,7 @@ array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv 
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
-  error: 0.31
+  error: 0.24
   reshape_moves_data: true
   stacked_channels: 32
 
@@ -247,82 +247,110 @@ timing:
   largest_kernel: 7
   rates:
     - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
-       cycles: {start: 20900, read: 0.00781, weight: 7.46}, error: 0.22}
+       cycles: {start: 2480, compute: 0.0566, read: 0.0727, write: 0.166, weight: 1.92}, error: 0.21}
+    - {ops: [Conv], when: {input.rank: [5], kernel_shape: {min: 5}},
+       cycles: {read: 0.872, weight: 0.369}, error: 0.54}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 11100, compute: 0.239, read: 0.0649, weight: 0.122}, error: 0.50}
+       cycles: {start: 11400, compute: 0.332, read: 0.0389, weight: 0.026}, error: 0.30}
     - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
-       cycles: {start: 920, read: 0.00781, write: 0.0317, weight: 0.0431}, error: 0.87}
+       cycles: {start: 6190, read: 0.00781, write: 0.0129, weight: 0.0369}, error: 0.18}
     - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
-       cycles: {start: 1980, compute: 0.138, read: 0.0169, write: 0.0298, weight: 0.148}, error: 0.22}
+       cycles: {read: 0.0548, write: 0.0236, weight: 0.167}, error: 0.57}
     - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
-       cycles: {start: 8390, compute: 1.06, read: 0.0503}, error: 1.57}
+       cycles: {start: 6210, compute: 1.43, read: 0.00781, weight: 0.0936}, error: 1.52}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
-       cycles: {start: 3310, compute: 0.225, read: 0.00781, weight: 0.93}, error: 0.22}
+       cycles: {start: 1740, compute: 0.314, read: 0.00781}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
-       cycles: {read: 0.00781}, error: 1.75}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 3690, read: 0.00781, weight: 1.18}, error: 0.22}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
-       cycles: {start: 398, compute: 0.241, read: 0.0431, write: 0.00941}, error: 0.22}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, strides: [1], dilations: [1]},
-       cycles: {compute: 0.27, read: 0.0114, write: 0.0208, weight: 0.0372}, error: 0.23}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, strides: [1]},
-       cycles: {read: 0.00781, write: 0.263, weight: 0.0684}, error: 0.22}
+       cycles: {read: 0.00781, write: 0.229}, error: 1.72}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
+       cycles: {start: 6430, compute: 0.153, read: 0.00781, write: 0.00989, weight: 0.664}, error: 0.18}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, input.positions: {max: 4096}, strides: [1]},
+       cycles: {start: 1720, compute: 0.182, read: 0.0696, weight: 0.0513}, error: 0.18}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
+       cycles: {start: 24200, compute: 0.139, read: 0.0103, weight: 4.32}, error: 0.18}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
+       cycles: {start: 1850, compute: 0.19, read: 0.00794, write: 0.0223, weight: 0.0608}, error: 0.33}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
+       cycles: {start: 13000, read: 0.00781, write: 0.198}, error: 0.25}
+    - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
+       cycles: {start: 209000, compute: 0.214, read: 0.881}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
-       cycles: {start: 12400, compute: 0.81, read: 0.464, weight: 2.99}, error: 0.84}
+       cycles: {start: 78000, compute: 0.917, read: 0.106, weight: 1.69}, error: 0.25}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 15200, compute: 0.808, read: 0.00781, write: 0.0654}, error: 0.48}
+       cycles: {start: 65200, compute: 0.683, read: 0.00781, write: 0.109, weight: 0.314}, error: 0.35}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
-       cycles: {start: 2030, compute: 0.394, read: 0.0683}, error: 0.22}
+       cycles: {compute: 0.505, read: 0.063, weight: 0.786}, error: 0.18}
+    - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
+       cycles: {start: 20900, read: 0.00781}, error: 0.18}
+    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [2]},
+       cycles: {start: 6420, compute: 0.592, read: 0.0478, weight: 0.791}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 6530, compute: 0.35, read: 0.0488, write: 0.0485}, error: 0.84}
-    - {ops: [Conv], cycles: {start: 1140, compute: 0.619, read: 0.0411, write: 0.0302, weight: 0.057}, error: 0.23}
-    - {ops: [ConvTranspose], cycles: {compute: 0.0905, read: 0.00781, write: 0.0213, weight: 0.21}, error: 0.22}
-    - {ops: [Gemm, MatMul], cycles: {start: 30000, read: 0.139}, error: 0.22}
+       cycles: {read: 0.0597, write: 0.0536, weight: 0.693}, error: 0.21}
+    - {ops: [Conv], cycles: {start: 3260, compute: 0.307, read: 0.00781, write: 0.106, weight: 0.183}, error: 0.44}
+    - {ops: [ConvTranspose], when: {input.rank: [5]},
+       cycles: {start: 20000, compute: 2, read: 0.1, write: 0.5, weight: 0.1}, error: 1.72}
+    - {ops: [ConvTranspose], cycles: {start: 13100, read: 0.00781, write: 0.0171, weight: 0.228}, error: 0.18}
+    - {ops: [Gemm, MatMul], cycles: {start: 24500, compute: 2.15, read: 0.102, weight: 2.61}, error: 0.18}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 19500, compute: 0.229, read: 0.0396, weight: 0.02}, error: 3.51}
+       cycles: {start: 10900, compute: 0.0047, read: 0.0956, weight: 0.02}, error: 4.39}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {compute: 2.46, read: 0.00781, weight: 0.02}, error: 1.75}
+       cycles: {start: 17600, read: 0.0343, weight: 0.02}, error: 1.75}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 2600, compute: 0.257, read: 0.0369, write: 0.0114, weight: 0.02}, error: 0.92}
+       cycles: {start: 3710, compute: 0.111, read: 0.00781, weight: 0.02}, error: 0.18}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
-       cycles: {start: 220000, compute: 9.37, read: 0.00781, weight: 0.02}, error: 0.22}
+       cycles: {start: 462000, compute: 5.91, read: 0.00781, weight: 0.02}, error: 0.18}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 34400, compute: 0.304, read: 0.00781, weight: 0.02}, error: 0.82}
+       cycles: {start: 35800, compute: 0.241, read: 0.00781, weight: 0.02}, error: 0.87}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 33300, compute: 0.115, read: 0.00781, weight: 0.02}, error: 0.66}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 63100, compute: 0.19, read: 0.00781, weight: 0.02}, error: 4.61}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {compute: 1.99, read: 0.0414, write: 0.118}, error: 0.22}
-    - {ops: [Resize], cycles: {start: 6250, read: 0.0353, write: 0.065}, error: 0.63}
+       cycles: {start: 44900, compute: 0.327, read: 0.00781, weight: 0.02}, error: 0.54}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 360000, read: 0.00781, weight: 0.02}, error: 5.06}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {start: 558, read: 0.00781}, error: 0.36}
+    - {ops: [Resize], cycles: {start: 6050, read: 0.00781, write: 0.0517}, error: 0.42}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {start: 2360, compute: 0.5, read: 0.0185}, error: 0.22}
+       cycles: {start: 802, compute: 0.5, read: 0.00781, write: 0.00631}, error: 0.20}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {read: 0.00781, write: 0.00866}, error: 0.22}
+       cycles: {start: 868, read: 0.0208}, error: 0.18}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {start: 3040, read: 0.00781}, error: 0.22}
-    - {ops: [Slice], cycles: {start: 5180, read: 0.00781, write: 0.274}, error: 0.64}
+       cycles: {start: 525, read: 0.00781}, error: 0.18}
+    - {ops: [Slice], cycles: {start: 6110, read: 0.00781, write: 0.343}, error: 1.36}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {start: 4000, read: 0.00781}, error: 0.22}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.23}
-    - {ops: [Pad], cycles: {start: 685, read: 0.085, write: 0.12}, error: 0.22}
-    - {ops: [DepthToSpace], cycles: {start: 13500, read: 0.00781}, error: 0.40}
+       cycles: {read: 0.00781}, error: 1.02}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.52}
+    - {ops: [Pad], cycles: {read: 0.00781, write: 0.148}, error: 0.18}
+    - {ops: [DepthToSpace], cycles: {start: 12100, read: 0.00781}, error: 0.64}
+    - {ops: [SpaceToDepth], when: {"input.shape[1]": [1], blocksize: [2]},
+       cycles: {start: 76.1, compute: 0.5, read: 0.387}, error: 0.18}
+    - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}, blocksize: [2]},
+       cycles: {start: 1210, compute: 0.5, read: 0.00781, write: 0.0141}, error: 0.18}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
-       cycles: {compute: 0.5, read: 0.0654}, error: 0.35}
-    - {ops: [SpaceToDepth], cycles: {start: 3010, read: 0.0573}, error: 0.22}
+       cycles: {start: 2260, compute: 0.5, read: 0.00781, write: 0.297}, error: 0.56}
+    - {ops: [SpaceToDepth], cycles: {start: 1950, read: 0.0307, write: 0.0262}, error: 0.29}
+    - {ops: [Transpose], when: [{"input.shape[1]": {max: 4}}, {"output.shape[1]": {max: 4}}],
+       cycles: {read: 0.00781, write: 0.0282}, error: 0.18}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 476, read: 0.00781, write: 0.044}, error: 0.22}
-    - {ops: [Transpose], cycles: {start: 7060, read: 0.00781, write: 0.00619}, error: 2.16}
+       cycles: {start: 1490, read: 0.00781}, error: 0.45}
+    - {ops: [Transpose], cycles: {start: 8410, read: 0.0901, write: 0.0197}, error: 0.56}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 4260, read: 0.178}, error: 0.47}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 18300, read: 0.00781, write: 0.0087}, error: 1.03}
-    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2460, read: 0.00781, write: 0.0046}, error: 0.77}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {read: 0.022}, error: 1.96}
+       cycles: {start: 1140, read: 0.115}, error: 0.85}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"input.shape[1]": {max: 64}},
+       cycles: {start: 1570, read: 0.00781, write: 0.0254}, error: 1.13}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 32600, read: 0.164, write: 0.29}, error: 0.18}
+    - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 512}},
+       cycles: {read: 0.0207, write: 0.0457}, error: 0.23}
+    - {ops: [Add, Max, Mul, Sub], cycles: {start: 5190, read: 0.00781, write: 0.00477}, error: 1.35}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 8660, read: 0.0394}, error: 0.65}
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {start: 2740, read: 0.00781, write: 0.279}, error: 0.22}
+       cycles: {read: 0.00781, write: 0.164}, error: 0.18}
+    - {ops: [input], when: {"input.shape[1]": [1]},
+       cycles: {start: 524, read: 0.00993}, error: 2.03}
     - {ops: [input], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 6510, read: 0.0229}, error: 0.40}
-    - {ops: [input], cycles: {start: 11700, read: 0.107, write: 0.125}, error: 0.22}
+       cycles: {start: 2230, read: 0.033}, error: 0.35}
+    - {ops: [input], when: {"input.shape[-1]": {max: 32}},
+       cycles: {start: 2760, read: 0.00781, write: 0.55}, error: 0.18}
+    - {ops: [input], cycles: {start: 1460, read: 0.164, write: 0.0686}, error: 0.18}
     - {ops: [output], when: {input.rank: [3]},
-       cycles: {start: 77.8, read: 0.00781}, error: 1.34}
-    - {ops: [output], cycles: {start: 3880, read: 0.0121, write: 0.124}, error: 0.22}
-    - {cycles: {start: 6040, compute: 0.308, read: 0.172}, error: 2.04}
+       cycles: {read: 0.00781, write: 0.0418}, error: 0.71}
+    - {ops: [output], when: {"input.shape[-1]": {max: 32}},
+       cycles: {start: 2390, read: 0.0418, write: 0.256}, error: 0.18}
+    - {ops: [output], cycles: {start: 3940, read: 0.00781, write: 0.111}, error: 0.18}
+    - {cycles: {start: 5110, read: 0.222}, error: 1.45}

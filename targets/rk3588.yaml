@@ -264,6 +264,9 @@ avoid:
     unless:
       - {"output.shape[3]": {same_as: "input.shape[3]"}}
       - {"input.shape[3]": {multiple_of: 16}, "output.shape[3]": {multiple_of: 16}}
+  # The toolkit transposes a map for this norm. On the way back it merges the Reshape with a Transpose on the CPU.
+  - ops: [Reshape]
+    when: {input.maker: [InstanceNormalization], input.positions: {min: 8193}}
 
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
 memory: {element_bytes: 2, bytes_per_cycle: 23.6}

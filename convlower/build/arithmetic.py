@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from convlower.build.layouts import Storage, physical_shapes
+from convlower.build.trials import most_on_npu
 from convlower.geometry import chunks
 from convlower.graph.forms import Joined, Tensor, View
 from convlower.graph.ir import DType, Shape, Value, is_static
@@ -92,11 +94,19 @@ def _physically(
     """In a physical shape that merges only axes along which the same operands vary."""
     varying = [tuple(own[axis] > 1 for own in shapes) for axis in range(len(shape))]
     held = [view.value.shape for view in views if view.shape == shape and not view.value.constant]
-    for physical in physical_shapes(b, shape, *held):
-        if (labels := labels_in(physical, shape, varying)) is not None:
-            values = [b.value(view, _operand_shape(view, index, physical, labels)) for index, view in enumerate(views)]
-            return View(compute(values, physical), shape)
-    return None
+    labelled = ((each, labels_in(each, shape, varying)) for each in physical_shapes(b, shape, *held))
+    usable = {physical: labels for physical, labels in labelled if labels is not None}
+    if not usable:
+        return None
+
+    def lined_up(b: Builder, physical: Shape) -> tuple[list[Value], Shape]:
+        shapes = (_operand_shape(view, index, physical, usable[physical]) for index, view in enumerate(views))
+        return list(map(b.value, views, shapes)), physical
+
+    # Where the operands are held in different shapes, the NPU may be able to reshape only one of them.
+    rivals = [each for each in usable if each in held] or list(usable)[:1]
+    spellings = [partial(lined_up, physical=each) for each in rivals]
+    return View(compute(*(most_on_npu(b, spellings) if rivals[1:] else lined_up(b, rivals[0]))), shape)
 
 
 def _operand_shape(view: View, index: int, physical: Shape, labels: Sequence[Hashable]) -> Shape:

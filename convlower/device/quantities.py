@@ -12,7 +12,7 @@ import numpy as np
 from onnx import defs, helper
 
 from convlower.graph.ir import UNKNOWN, Node, Shape, Value, is_static
-from convlower.graph.ops import Trait, has, qualified_name
+from convlower.graph.ops import Trait, has, maker, qualified_name
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io.schemas import ATTRIBUTE_OPERANDS, schema
 from convlower.profile.conditions import Quantity, Values
@@ -112,8 +112,9 @@ def _item(measured: Measured, index: int | None) -> Measured:
 def _of_tensor(value: Value, name: str) -> Measured:
     if name == "constant":
         return [value.constant]
-    if name == "producer":
-        return ["none" if value.producer is None else qualified_name(value.producer)]
+    if name in ("producer", "maker"):
+        node = value.producer if name == "producer" else maker(value)
+        return ["none" if node is None else qualified_name(node)]
     if name == "type":
         return _type_of(value)
     if name == "value":

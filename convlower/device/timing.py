@@ -10,7 +10,7 @@ from convlower.device.quantities import matches
 from convlower.device.stand_ins import stand_ins
 from convlower.device.work import Work, Workshop, joined_channels
 from convlower.graph.ir import Graph, Node, Value, is_static
-from convlower.graph.ops import Trait, has, qualified_name
+from convlower.graph.ops import Trait, has, maker, qualified_name
 from convlower.layers import Conv, windows
 from convlower.profile import Target
 from convlower.profile.timing import EDGES, OpRate
@@ -123,7 +123,9 @@ def _likeness(node: Node) -> Hashable:
 
 
 def _origin(value: Value) -> Hashable:
-    return value.producer and (value.producer.op, repr(value.producer.attrs.get("perm")), joined_channels(value))
+    if (node := value.producer) is None:
+        return None
+    return node.op, repr(node.attrs.get("perm")), joined_channels(value), (made := maker(value)) and made.op
 
 
 def _spelled_out(node: Node) -> Node:

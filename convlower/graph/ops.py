@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Flag, auto
 
-from convlower.graph.ir import Node
+from convlower.graph.ir import Node, Value
 
 ONNX_DOMAINS = ("", "ai.onnx")  # Files name ONNX's own either way. The working graph has only the first.
 CONTRIB = "com.microsoft"  # onnxruntime's own domain. Its quantizer puts 16-bit QDQ nodes here below opset 21.
@@ -71,6 +71,16 @@ def is_standard(node: Node) -> bool:
 def qualified_name(node: Node) -> str:
     """As profiles and passes write the operator: `Relu`, or `com.microsoft::FusedConv`."""
     return node.op if is_standard(node) else f"{node.domain}::{node.op}"
+
+
+def maker(value: Value) -> Node | None:
+    """The node that gives the value, before any elementwise operators that read no other computed tensor."""
+    while (node := value.producer) and has(node, Trait.ELEMENTWISE):
+        computed = [each for each in node.operands if not each.constant]
+        if len(computed) != 1:
+            break
+        (value,) = computed
+    return node
 
 
 def has(node: Node, trait: Trait) -> bool:

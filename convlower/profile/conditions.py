@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, fie
 from convlower.profile.values import BadEntry, Real, Section, as_switch, show, suggest
 
 OF_THE_NODE = ("axes", "axis_size", "broadcast", "computed_inputs", "defaults", "input_count", "output_count", "scale")
-OF_A_TENSOR = ("constant", "positions", "producer", "rank", "shape", "size", "type", "value")
+OF_A_TENSOR = ("constant", "maker", "positions", "producer", "rank", "shape", "size", "type", "value")
 _INDEX = r"(?:\[(-?\d{1,4})\])?"
 _QUANTITY = re.compile(rf"(?:(inputs?|output){_INDEX}\.)?([A-Za-z_]\w*){_INDEX}")
 

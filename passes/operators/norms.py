@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,13 @@ def batch_norm_terms(b: Builder, node: Node, xs: list[Tensor]) -> BatchNormTerms
 
 @operator_pass("InstanceNormalization")
 def instance_norm(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    return b.per_sample(xs[0], lambda maps: _same_shape(b, node.op, [maps, *xs[1:]], node.attrs))
+    def normalised(maps: Tensor) -> Tensor:
+        # With the tensor's own rows, so that its readers can cut frames from the result without a Reshape.
+        rows = (*maps.shape[:2], prod(maps.shape[2:]) // xs[0].shape[-1], xs[0].shape[-1])
+        maps = b.reshape(maps, rows) if b.device.fits(rows) else maps
+        return _same_shape(b, node.op, [maps, *xs[1:]], node.attrs)
+
+    return b.per_sample(xs[0], normalised)
 
 
 @operator_pass("InstanceNormalization")

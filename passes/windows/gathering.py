@@ -16,6 +16,7 @@ from convlower.build import Builder, Tensor
 from convlower.build.windows import pattern_filters
 from convlower.device import Device
 from convlower.geometry import NO_TAP, Axis, ceil_div, plain_table
+from convlower.graph.ir import Array
 from convlower.layers import Conv, Epilogue
 from convlower.rules import Plan, Stage, plan, window_pass
 
@@ -33,6 +34,8 @@ def gather_taps(conv: Conv, device: Device) -> Iterator[Plan]:
         counts |= {ceil_div(axis.kernel, ceil_div(axis.kernel, most)) for most in (room, room // 2) if most}
         for count in sorted(counts - {1}, reverse=True) if room > 1 else ():
             yield plan(f"{count} {name} gathered by a Conv", _with_taps_gathered, index, count)
+        if 1 < axis.stride < (count := 2 * axis.stride) <= min(room, axis.kernel - 1):
+            yield plan(f"{count} neighbouring {name} gathered by a Conv", _with_neighbours_gathered, index, count)
 
 
 @window_pass(Conv, Stage.FORM, again=True)
@@ -76,10 +79,23 @@ def _with_taps_gathered(b: Builder, conv: Conv, x: Tensor, index: int, count: in
     length = ceil_div(axis.kernel, count)
     run = Axis(axis.out) if length == 1 else Axis(0, length, axis.stride, axis.dilation).strip(axis.out)
     starts = Axis(axis.size, count, axis.stride // run.stride, length * axis.dilation, axis.pad_begin)
+    return _in_two_steps(b, conv, x, index, starts, run, np.arange(count * length).reshape(count, length))
+
+
+def _with_neighbours_gathered(b: Builder, conv: Conv, x: Tensor, index: int, count: int) -> Tensor:
+    """The gathering Conv takes a run of `count` taps, and the stride with it. The layer steps from run to run."""
+    axis = conv.axes[index]
+    runs = ceil_div(axis.kernel, count)
+    steps = Axis(0, runs, 1, count * axis.dilation // axis.stride).strip(axis.out)
+    run = Axis(axis.size, count, axis.stride, axis.dilation, axis.pad_begin)
+    return _in_two_steps(b, conv, x, index, run, steps, np.arange(runs * count).reshape(runs, count).T)
+
+
+def _in_two_steps(b: Builder, conv: Conv, x: Tensor, index: int, first: Axis, second: Axis, taps: Array) -> Tensor:
+    """`taps[i, j]` is the layer's own tap for tap `i` of the gathering window and tap `j` of the next."""
     gathering = [Axis(each.size) for each in conv.axes]
-    gathering[index] = starts.with_outputs(run.size)
+    gathering[index] = first.with_outputs(second.size)
     tables = [plain_table(range(kernel)) for kernel in conv.kernel]
-    taps = np.arange(count * length).reshape(count, length)
-    tables[index] = (tuple(map(tuple, np.where(taps < axis.kernel, taps, NO_TAP).tolist())),)
-    rest = conv.rearranged((*conv.axes[:index], run, *conv.axes[index + 1 :]), tables)
+    tables[index] = (tuple(map(tuple, np.where(taps < conv.kernel[index], taps, NO_TAP).tolist())),)
+    rest = conv.rearranged((*conv.axes[:index], second, *conv.axes[index + 1 :]), tables)
     return b.apply(rest, gathered(b, conv, x, gathering))

@@ -67,6 +67,13 @@ def test_gathered_taps_are_exact(timed, seed):
     assert "gathered" in plans(lowered(net.model(y), timed(SLOW_MOVES), twice=False))
 
 
+@pytest.mark.parametrize("attrs", [{"pads": [0, 3, 0, 3]}, {"pads": [0, 1, 0, 0], "dilations": [1, 2]}])
+def test_neighbouring_taps_are_gathered_with_the_stride(timed, attrs):
+    net = Net()
+    model = net.model(net.conv(net.input(1, 3, 6, 41), 32, 3, 1, 7, strides=[1, 2], **attrs))
+    assert "4 neighbouring columns" in plans(lowered(model, timed(SLOW_MOVES, least_passes=2)))
+
+
 def test_gathered_taps_are_exact_in_integers(timed):
     net = Net()
     weights = net.DequantizeLinear(net.weights(16, 3, 5, 5).astype(np.int8), np.float32(0.25))

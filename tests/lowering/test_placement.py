@@ -70,6 +70,11 @@ CONDITIONS = [  # The conditions, a node that meets them, and one that does not.
         lambda n, x: n.LeakyRelu(x, alpha=0.25),
     ),
     ({"defaults": {"none_of": ["alpha"]}}, lambda net, x: net.Elu(x, alpha=1.0), lambda net, x: net.Elu(x)),
+    (
+        {"input.maker": ["Softmax"]},
+        lambda net, x: net.Exp(net.Mul(2.0, net.Relu(net.Softmax(x)))),
+        lambda net, x: net.Exp(net.Mul(net.Softmax(x), x)),
+    ),
     ({"input.producer": ["Relu"]}, lambda net, x: net.Exp(net.Relu(x)), lambda net, x: net.Exp(x)),
     ({"alpha": [0.1]}, lambda net, x: net.LeakyRelu(x, alpha=0.1), lambda net, x: net.LeakyRelu(x)),
 ]
@@ -336,6 +341,20 @@ def test_rows_that_are_too_wide_together_move_in_two_steps(shape, pieces, result
 
     done = lowered(single(windows, shape), convlower.load_target("rk3588"), tolerance=0)
     assert done.report.host == [] and ops(done.model)["Transpose"] == 2
+
+
+def test_rk3588_reshapes_nothing_behind_a_large_instance_norm():
+    net = Net()
+    y = net.Relu(net.InstanceNormalization(net.input(1, 2, 16, 32, 32), [1.0, 2.0], [0.0, 1.0]))
+    done = lowered(net.model(net.Add(net.conv(y, 2, 2, 3, 3, 3, pads=[1] * 6), y)), convlower.load_target("rk3588"))
+    (normalised,) = (node.output[0] for node in done.model.graph.node if node.op_type == "Relu")
+    assert "Reshape" not in {node.op_type for node in done.model.graph.node if normalised in node.input}
+
+
+def test_hexagon_gets_no_prelu_of_five_axes_behind_a_layer():
+    model = single(lambda net, x: net.PRelu(net.conv(x, 4, 4, 1, 1, 1), [0.25]), (1, 4, 2, 6, 6))
+    assert [each.op for each in convlower.check(model, "hexagon")] == ["PRelu"]
+    assert lowered(model, convlower.load_target("hexagon")).report.host == []
 
 
 def test_the_reason_names_a_size_where_another_alternative_is_for_other_attributes():
