@@ -236,7 +236,7 @@ array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv 
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
-  error: 0.24
+  error: 0.22
   reshape_moves_data: true
   stacked_channels: 32
 
@@ -247,110 +247,110 @@ timing:
   largest_kernel: 7
   rates:
     - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
-       cycles: {start: 2480, compute: 0.0566, read: 0.0727, write: 0.166, weight: 1.92}, error: 0.21}
+       cycles: {start: 3360, compute: 0.0392, read: 0.0755, write: 0.145, weight: 2.02}, error: 0.25}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {min: 5}},
-       cycles: {read: 0.872, weight: 0.369}, error: 0.54}
+       cycles: {start: 142000, read: 0.372, weight: 0.297}, error: 0.81}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 11400, compute: 0.332, read: 0.0389, weight: 0.026}, error: 0.30}
+       cycles: {start: 9320, compute: 0.311, read: 0.0466, weight: 0.0347}, error: 0.30}
     - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
-       cycles: {start: 6190, read: 0.00781, write: 0.0129, weight: 0.0369}, error: 0.18}
+       cycles: {start: 4600, read: 0.00781, write: 0.017, weight: 0.042}, error: 0.19}
     - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
-       cycles: {read: 0.0548, write: 0.0236, weight: 0.167}, error: 0.57}
+       cycles: {start: 2160, read: 0.0451, write: 0.0329, weight: 0.166}, error: 0.58}
     - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
-       cycles: {start: 6210, compute: 1.43, read: 0.00781, weight: 0.0936}, error: 1.52}
+       cycles: {start: 9550, compute: 0.933, read: 0.0174, weight: 0.171}, error: 0.65}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
-       cycles: {start: 1740, compute: 0.314, read: 0.00781}, error: 0.18}
+       cycles: {start: 1410, compute: 0.308, read: 0.00781}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
-       cycles: {read: 0.00781, write: 0.229}, error: 1.72}
+       cycles: {start: 177, read: 0.00781, write: 0.108}, error: 0.91}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 6430, compute: 0.153, read: 0.00781, write: 0.00989, weight: 0.664}, error: 0.18}
+       cycles: {start: 4850, compute: 0.169, read: 0.00781, weight: 0.99}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, input.positions: {max: 4096}, strides: [1]},
-       cycles: {start: 1720, compute: 0.182, read: 0.0696, weight: 0.0513}, error: 0.18}
+       cycles: {compute: 0.228, read: 0.0689, weight: 0.0839}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
-       cycles: {start: 24200, compute: 0.139, read: 0.0103, weight: 4.32}, error: 0.18}
+       cycles: {start: 27000, compute: 0.0914, read: 0.0108, write: 0.000697, weight: 5.19}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {start: 1850, compute: 0.19, read: 0.00794, write: 0.0223, weight: 0.0608}, error: 0.33}
+       cycles: {start: 605, compute: 0.23, read: 0.00876, write: 0.0181, weight: 0.0251}, error: 0.38}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
-       cycles: {start: 13000, read: 0.00781, write: 0.198}, error: 0.25}
+       cycles: {start: 9470, read: 0.00781, write: 0.176, weight: 0.0415}, error: 0.21}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
-       cycles: {start: 209000, compute: 0.214, read: 0.881}, error: 0.18}
+       cycles: {start: 157000, compute: 0.704, read: 0.341}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
-       cycles: {start: 78000, compute: 0.917, read: 0.106, weight: 1.69}, error: 0.25}
+       cycles: {start: 62800, compute: 0.643, read: 0.36, weight: 2.2}, error: 0.50}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 65200, compute: 0.683, read: 0.00781, write: 0.109, weight: 0.314}, error: 0.35}
+       cycles: {start: 63800, read: 0.00781, write: 1.15, weight: 0.0317}, error: 0.35}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
-       cycles: {compute: 0.505, read: 0.063, weight: 0.786}, error: 0.18}
+       cycles: {start: 3890, compute: 0.482, read: 0.0374}, error: 0.20}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
-       cycles: {start: 20900, read: 0.00781}, error: 0.18}
+       cycles: {start: 4330, compute: 0.498, read: 0.0294}, error: 0.21}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [2]},
-       cycles: {start: 6420, compute: 0.592, read: 0.0478, weight: 0.791}, error: 0.18}
+       cycles: {start: 3840, compute: 0.606, read: 0.0536}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
-       cycles: {read: 0.0597, write: 0.0536, weight: 0.693}, error: 0.21}
-    - {ops: [Conv], cycles: {start: 3260, compute: 0.307, read: 0.00781, write: 0.106, weight: 0.183}, error: 0.44}
+       cycles: {read: 0.0871, write: 0.0226, weight: 0.206}, error: 0.67}
+    - {ops: [Conv], cycles: {start: 11300, compute: 0.706, read: 0.00781, write: 0.0413, weight: 0.0283}, error: 0.48}
     - {ops: [ConvTranspose], when: {input.rank: [5]},
-       cycles: {start: 20000, compute: 2, read: 0.1, write: 0.5, weight: 0.1}, error: 1.72}
-    - {ops: [ConvTranspose], cycles: {start: 13100, read: 0.00781, write: 0.0171, weight: 0.228}, error: 0.18}
-    - {ops: [Gemm, MatMul], cycles: {start: 24500, compute: 2.15, read: 0.102, weight: 2.61}, error: 0.18}
+       cycles: {start: 37800, compute: 3.2, read: 0.00781, write: 0.125, weight: 0.308}, error: 0.40}
+    - {ops: [ConvTranspose], cycles: {compute: 0.58, read: 0.026, write: 0.0179, weight: 0.127}, error: 0.25}
+    - {ops: [Gemm, MatMul], cycles: {start: 23600, compute: 2.44, read: 0.101, weight: 2.64}, error: 0.19}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 10900, compute: 0.0047, read: 0.0956, weight: 0.02}, error: 4.39}
+       cycles: {start: 8780, compute: 0.00489, read: 0.0884, weight: 0.02}, error: 4.61}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {start: 17600, read: 0.0343, weight: 0.02}, error: 1.75}
+       cycles: {start: 15700, compute: 0.303, read: 0.00781, weight: 0.02}, error: 1.77}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 3710, compute: 0.111, read: 0.00781, weight: 0.02}, error: 0.18}
+       cycles: {start: 1170, read: 0.093, weight: 0.02}, error: 0.76}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
-       cycles: {start: 462000, compute: 5.91, read: 0.00781, weight: 0.02}, error: 0.18}
+       cycles: {start: 337000, compute: 7.99, read: 0.00781, weight: 0.02}, error: 0.19}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 35800, compute: 0.241, read: 0.00781, weight: 0.02}, error: 0.87}
+       cycles: {start: 42100, compute: 0.233, read: 0.00781, weight: 0.02}, error: 0.69}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 44900, compute: 0.327, read: 0.00781, weight: 0.02}, error: 0.54}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 360000, read: 0.00781, weight: 0.02}, error: 5.06}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {start: 558, read: 0.00781}, error: 0.36}
-    - {ops: [Resize], cycles: {start: 6050, read: 0.00781, write: 0.0517}, error: 0.42}
+       cycles: {start: 46000, compute: 0.0335, read: 0.0568, weight: 0.02}, error: 1.26}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 82600, read: 0.00781, weight: 0.02}, error: 4.60}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.83}
+    - {ops: [Resize], cycles: {start: 5660, read: 0.0222, write: 0.0581}, error: 0.40}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {start: 802, compute: 0.5, read: 0.00781, write: 0.00631}, error: 0.20}
+       cycles: {compute: 0.5, read: 0.00781, write: 0.0686}, error: 0.27}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {start: 868, read: 0.0208}, error: 0.18}
+       cycles: {start: 1540, read: 0.00781, write: 0.0148}, error: 0.19}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {start: 525, read: 0.00781}, error: 0.18}
-    - {ops: [Slice], cycles: {start: 6110, read: 0.00781, write: 0.343}, error: 1.36}
+       cycles: {start: 3110, read: 0.00781}, error: 0.19}
+    - {ops: [Slice], cycles: {start: 5560, read: 0.00781, write: 0.353}, error: 1.40}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {read: 0.00781}, error: 1.02}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.52}
-    - {ops: [Pad], cycles: {read: 0.00781, write: 0.148}, error: 0.18}
-    - {ops: [DepthToSpace], cycles: {start: 12100, read: 0.00781}, error: 0.64}
+       cycles: {read: 0.00781}, error: 0.24}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.36}
+    - {ops: [Pad], cycles: {start: 4330, read: 0.00781, write: 0.189}, error: 0.21}
+    - {ops: [DepthToSpace], cycles: {start: 3850, read: 0.0917, write: 0.0073}, error: 0.94}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": [1], blocksize: [2]},
-       cycles: {start: 76.1, compute: 0.5, read: 0.387}, error: 0.18}
+       cycles: {compute: 0.5, read: 0.388}, error: 0.19}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}, blocksize: [2]},
-       cycles: {start: 1210, compute: 0.5, read: 0.00781, write: 0.0141}, error: 0.18}
+       cycles: {start: 437, compute: 0.5, read: 0.00781}, error: 0.19}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 2260, compute: 0.5, read: 0.00781, write: 0.297}, error: 0.56}
-    - {ops: [SpaceToDepth], cycles: {start: 1950, read: 0.0307, write: 0.0262}, error: 0.29}
+       cycles: {start: 3240, compute: 0.5, read: 0.00781}, error: 0.44}
+    - {ops: [SpaceToDepth], cycles: {start: 3750, read: 0.0928}, error: 0.42}
     - {ops: [Transpose], when: [{"input.shape[1]": {max: 4}}, {"output.shape[1]": {max: 4}}],
-       cycles: {read: 0.00781, write: 0.0282}, error: 0.18}
+       cycles: {read: 0.00781, write: 0.0268}, error: 0.72}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 1490, read: 0.00781}, error: 0.45}
-    - {ops: [Transpose], cycles: {start: 8410, read: 0.0901, write: 0.0197}, error: 0.56}
+       cycles: {start: 819, read: 0.00781, write: 0.00726}, error: 0.45}
+    - {ops: [Transpose], cycles: {start: 7170, read: 0.0987, write: 0.0262}, error: 0.54}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 1140, read: 0.115}, error: 0.85}
+       cycles: {start: 7870, read: 0.129}, error: 0.55}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"input.shape[1]": {max: 64}},
-       cycles: {start: 1570, read: 0.00781, write: 0.0254}, error: 1.13}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 32600, read: 0.164, write: 0.29}, error: 0.18}
+       cycles: {start: 9950, read: 0.027, write: 0.0664}, error: 0.94}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 39300, read: 0.165, write: 0.326}, error: 0.19}
     - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 512}},
-       cycles: {read: 0.0207, write: 0.0457}, error: 0.23}
-    - {ops: [Add, Max, Mul, Sub], cycles: {start: 5190, read: 0.00781, write: 0.00477}, error: 1.35}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 8660, read: 0.0394}, error: 0.65}
+       cycles: {start: 1750, read: 0.00781, write: 0.0746}, error: 0.50}
+    - {ops: [Add, Max, Mul, Sub], cycles: {read: 0.0152, write: 0.00393}, error: 2.10}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1020, read: 0.00781}, error: 0.54}
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.164}, error: 0.18}
+       cycles: {read: 0.00781, write: 0.178}, error: 0.21}
     - {ops: [input], when: {"input.shape[1]": [1]},
-       cycles: {start: 524, read: 0.00993}, error: 2.03}
+       cycles: {start: 2140, read: 0.00781}, error: 0.30}
     - {ops: [input], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 2230, read: 0.033}, error: 0.35}
+       cycles: {start: 5050, read: 0.00781, write: 0.142}, error: 0.19}
     - {ops: [input], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2760, read: 0.00781, write: 0.55}, error: 0.18}
-    - {ops: [input], cycles: {start: 1460, read: 0.164, write: 0.0686}, error: 0.18}
+       cycles: {start: 5400, read: 0.00781, write: 0.577}, error: 0.19}
+    - {ops: [input], cycles: {start: 4690, read: 0.143, write: 0.0903}, error: 0.19}
     - {ops: [output], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.0418}, error: 0.71}
+       cycles: {read: 0.00781}, error: 0.40}
     - {ops: [output], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2390, read: 0.0418, write: 0.256}, error: 0.18}
-    - {ops: [output], cycles: {start: 3940, read: 0.00781, write: 0.111}, error: 0.18}
-    - {cycles: {start: 5110, read: 0.222}, error: 1.45}
+       cycles: {start: 2940, read: 0.0485, write: 0.243}, error: 0.22}
+    - {ops: [output], cycles: {start: 4900, read: 0.00781, write: 0.0929}, error: 0.19}
+    - {cycles: {start: 4800, read: 0.228}, error: 1.44}
