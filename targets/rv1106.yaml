@@ -246,7 +246,7 @@ avoid:
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 32}
 memory: {bytes_per_cycle: 6.14}
 cost:
-  error: 0.01
+  error: 0.03
   node_penalty: 500  # chosen by trial: the toolkit's build time grows much faster than the graph
   single_sums: true  # its toolchain quantizes, and would round each partial sum
   reshape_moves_data: true
@@ -263,30 +263,30 @@ timing:
   largest_stride: 7
   rates:
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {multiple_of: 16}},  # cut, and joined again
-       cycles: {compute: 1.1, read: 0.0407}, error: 0.18}
+       overlap: true, cycles: {compute: 1.07, read: 0.164, write: 0.2, weight: 0.162}, error: 0.04}
     - {ops: [Conv], when: {dilations: {max: 2}}, overlap: true,
-       cycles: {start: 23.6, compute: 1, read: 0.164, write: 0.147, weight: 0.162}, error: 0.02}
+       cycles: {start: 18, compute: 1.02, read: 0.0495, write: 0.265, weight: 0.167}, error: 0.06}
     - {ops: [Conv], overlap: true,
-       cycles: {start: 109, compute: 1.03, read: 0.05, write: 0.05, weight: 0.05}, error: 0.40}
+       cycles: {compute: 1.14, read: 0.05, write: 0.05, weight: 0.05}, error: 0.26}
     - {ops: [ConvTranspose, DepthToSpace], overlap: true,
-       cycles: {start: 436, compute: 1, read: 0.163, write: 0.163, weight: 0.163}, error: 0.01}
+       cycles: {compute: 1.01, read: 0.521, weight: 0.165}, error: 0.53}
     - {ops: [Gemm, MatMul], overlap: true,
-       cycles: {start: 1690, compute: 1, read: 0.231, write: 0.18}, error: 0.16}
+       cycles: {start: 1080, compute: 1, read: 0.23, write: 0.264}, error: 0.19}
     - {when: {input.producer: [none], input.rank: [4], "input.shape[1]": {max: 4}},  # through a 1x1 Conv first
-       cycles: {read: 0.305}, error: 0.20}
+       cycles: {read: 0.28}, error: 0.12}
     - {ops: [AveragePool], when: {kernel_shape: {max: 7}},
-       cycles: {read: 0.0414}, error: 0.28}
+       cycles: {read: 0.0407, write: 0.00754}, error: 1.40}
     - {ops: [AveragePool], overlap: true,
-       cycles: {start: 8.98, compute: 0.99, read: 0.163, write: 0.163, weight: 0.163}, error: 0.01}
+       cycles: {compute: 0.982, read: 0.163, write: 0.163, weight: 0.163}, error: 0.04}
     - {ops: [GlobalAveragePool, ReduceMean], overlap: true,
-       cycles: {compute: 1, read: 0.0771, write: 5.14, weight: 0.163}, error: 0.27}
+       cycles: {start: 143, compute: 1, read: 0.197, write: 4.9, weight: 0.163}, error: 0.28}
     - {ops: [MaxPool], when: {kernel_shape: {min: 8}},
-       cycles: {compute: 0.00418, read: 0.0564}, error: 0.50}
-    - {ops: [MaxPool, Resize], cycles: {compute: 0.0913, read: 0.0407, write: 0.00251}, error: 0.20}
-    - {ops: [Concat, Pad, Slice, Split], cycles: {start: 33.5, read: 0.0525}, error: 0.06}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 20.7, read: 0.0407}, error: 0.29}
-    - {ops: [Transpose], cycles: {start: 232, read: 0.0407}, error: 0.43}
-    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0407}, error: 0.20}
+       cycles: {start: 239, compute: 0.00131, read: 0.0713}, error: 0.26}
+    - {ops: [MaxPool, Resize], cycles: {read: 0.0407, write: 0.0617}, error: 0.25}
+    - {ops: [Concat, Pad, Slice, Split], cycles: {read: 0.0407, write: 0.0171}, error: 0.04}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {read: 0.0407}, error: 0.04}
+    - {ops: [Transpose], cycles: {start: 67.3, read: 0.0407}, error: 1.87}
+    - {ops: [Add, Clip, HardSigmoid, Max, Mul, Relu, Sigmoid, Sub, Tanh], cycles: {read: 0.0585}, error: 0.29}
     - {ops: [input, output], when: {input.rank: {none_of: [4]}},
-       cycles: {read: 0.0407, write: 0.00934}, error: 0.20}
-    - {cycles: {compute: 5.1, read: 0.0539}, error: 0.59}
+       cycles: {read: 0.0407, write: 0.0654}, error: 0.11}
+    - {cycles: {compute: 2.64, read: 0.201}, error: 0.49}
