@@ -23,7 +23,11 @@ tensor:
 
 # Past the bounds on length and area, the compiler runs out of on-chip memory for some layers.
 conv:
-  - &conv {dilation: [1], input_w: &length {max: 65536}, products: [{of: [kernel_h, kernel_w], max: 2304}]}
+  - &conv
+    dilation: [1]
+    input_w: &length {max: 65536}
+    products: [{of: [kernel_h, kernel_w], max: 2304}]
+    require: &within [pad_within_kernel]  # with more padding, many are computed wrongly
   - {<<: *conv, dilation: any, stride: [1]}
   - {<<: *conv, dilation: any, group_in_channels: {min: 2}}  # a depthwise Conv cannot both stride and dilate
 conv1d:
@@ -32,8 +36,8 @@ conv1d:
   - {group_in_channels: {min: 2}, input_w: *length}
   - {dilation: [1], stride: {min: 2}}
 conv3d:
-  - {dilation: [1]}
-  - {stride_h: [1], stride_w: [1]}
+  - {dilation: [1], require: *within}
+  - {stride_h: [1], stride_w: [1], require: *within}
 conv_transpose: true
 conv_transpose1d: true
 pool: true
@@ -78,9 +82,8 @@ ops:
         "input.shape[4]": *even
       - &three {kernel_shape: [3], pads: [1], ceil_mode: false, input.rank: [4], count_include_pad: true}
       - &five {<<: *three, kernel_shape: [5], pads: [2]}
-      - {<<: *three, count_include_pad: false, strides: [1]}
-      - {<<: *three, count_include_pad: false, input.rank: [3, 5]}
-      - {<<: *five, count_include_pad: false, input.rank: [3, 5]}
+      - {<<: *three, count_include_pad: false, input.rank: [5]}
+      - {<<: *five, count_include_pad: false, input.rank: [5]}
       - {<<: *three, input.rank: [3], strides: [2], defaults: *strided}
   LpPool: {npu_if: {input.rank: {max: 4}, dilations: [1], ceil_mode: false}}
   GlobalAveragePool: true
@@ -232,11 +235,15 @@ ops:
   CenterCropPad: false
   Mish: false
 
+avoid:
+  # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
+  - {ops: [AveragePool, Conv], when: {input.producer: [Pad]}}
+
 array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv makes about two passes a cycle
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
-  error: 0.22
+  error: 0.14
   reshape_moves_data: true
   stacked_channels: 32
 
@@ -247,110 +254,112 @@ timing:
   largest_kernel: 7
   rates:
     - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
-       cycles: {start: 3360, compute: 0.0392, read: 0.0755, write: 0.145, weight: 2.02}, error: 0.25}
+       cycles: {start: 3100, compute: 0.0368, read: 0.0782, write: 0.142, weight: 2.04}, error: 0.26}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {min: 5}},
-       cycles: {start: 142000, read: 0.372, weight: 0.297}, error: 0.81}
+       cycles: {start: 142000, read: 0.369, weight: 0.296}, error: 0.81}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 9320, compute: 0.311, read: 0.0466, weight: 0.0347}, error: 0.30}
+       cycles: {start: 9770, compute: 0.324, read: 0.0435, weight: 0.0309}, error: 0.31}
     - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
-       cycles: {start: 4600, read: 0.00781, write: 0.017, weight: 0.042}, error: 0.19}
+       cycles: {start: 5150, compute: 0.0825, read: 0.00781, write: 0.0162, weight: 0.0402}, error: 0.18}
     - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
-       cycles: {start: 2160, read: 0.0451, write: 0.0329, weight: 0.166}, error: 0.58}
+       cycles: {start: 1680, compute: 0.153, read: 0.0506, write: 0.0174}, error: 0.61}
     - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
-       cycles: {start: 9550, compute: 0.933, read: 0.0174, weight: 0.171}, error: 0.65}
+       cycles: {start: 11900, compute: 0.855, read: 0.0178, weight: 0.0302}, error: 0.63}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
-       cycles: {start: 1410, compute: 0.308, read: 0.00781}, error: 0.19}
+       cycles: {compute: 0.276, read: 0.00781}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
-       cycles: {start: 177, read: 0.00781, write: 0.108}, error: 0.91}
+       cycles: {start: 663, read: 0.00781, write: 0.108}, error: 1.07}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 4850, compute: 0.169, read: 0.00781, weight: 0.99}, error: 0.19}
+       cycles: {start: 6640, compute: 0.197, read: 0.00783, weight: 0.637}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, input.positions: {max: 4096}, strides: [1]},
-       cycles: {compute: 0.228, read: 0.0689, weight: 0.0839}, error: 0.19}
+       cycles: {start: 207, compute: 0.228, read: 0.0657, weight: 0.0321}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
-       cycles: {start: 27000, compute: 0.0914, read: 0.0108, write: 0.000697, weight: 5.19}, error: 0.19}
+       cycles: {start: 27300, compute: 0.106, read: 0.0115, weight: 4.71}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {start: 605, compute: 0.23, read: 0.00876, write: 0.0181, weight: 0.0251}, error: 0.38}
+       cycles: {start: 1010, compute: 0.199, read: 0.0156, write: 0.0146, weight: 0.0232}, error: 0.37}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
-       cycles: {start: 9470, read: 0.00781, write: 0.176, weight: 0.0415}, error: 0.21}
+       cycles: {start: 3130, read: 0.00781, write: 0.209, weight: 0.0479}, error: 0.18}
+    - {ops: [Conv], when: {"input.shape[1]": [3], kernel_shape: {max: 9}, strides: [1]},
+       cycles: {start: 28500, read: 0.298}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
-       cycles: {start: 157000, compute: 0.704, read: 0.341}, error: 0.19}
+       cycles: {start: 170000, compute: 0.892, read: 0.0512}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
-       cycles: {start: 62800, compute: 0.643, read: 0.36, weight: 2.2}, error: 0.50}
+       cycles: {start: 51900, compute: 0.713, read: 0.441, weight: 3.8}, error: 0.22}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 63800, read: 0.00781, write: 1.15, weight: 0.0317}, error: 0.35}
+       cycles: {start: 71100, compute: 0.00687, read: 0.00781, write: 1.17}, error: 0.34}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
-       cycles: {start: 3890, compute: 0.482, read: 0.0374}, error: 0.20}
+       cycles: {start: 4060, compute: 0.367, read: 0.042}, error: 0.20}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
-       cycles: {start: 4330, compute: 0.498, read: 0.0294}, error: 0.21}
+       cycles: {start: 7030, compute: 0.538, read: 0.0228}, error: 0.23}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [2]},
-       cycles: {start: 3840, compute: 0.606, read: 0.0536}, error: 0.19}
+       cycles: {start: 4120, compute: 0.594, read: 0.0535}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
-       cycles: {read: 0.0871, write: 0.0226, weight: 0.206}, error: 0.67}
-    - {ops: [Conv], cycles: {start: 11300, compute: 0.706, read: 0.00781, write: 0.0413, weight: 0.0283}, error: 0.48}
+       cycles: {start: 1110, compute: 0.0384, read: 0.0786, write: 0.0543}, error: 0.69}
+    - {ops: [Conv], cycles: {start: 11300, compute: 0.74, read: 0.00781, write: 0.00508, weight: 0.0246}, error: 0.39}
     - {ops: [ConvTranspose], when: {input.rank: [5]},
-       cycles: {start: 37800, compute: 3.2, read: 0.00781, write: 0.125, weight: 0.308}, error: 0.40}
-    - {ops: [ConvTranspose], cycles: {compute: 0.58, read: 0.026, write: 0.0179, weight: 0.127}, error: 0.25}
-    - {ops: [Gemm, MatMul], cycles: {start: 23600, compute: 2.44, read: 0.101, weight: 2.64}, error: 0.19}
+       cycles: {start: 39900, compute: 3.89, read: 0.00781, write: 0.101, weight: 0.218}, error: 0.37}
+    - {ops: [ConvTranspose], cycles: {compute: 0.462, read: 0.0374, write: 0.0291, weight: 0.12}, error: 0.24}
+    - {ops: [Gemm, MatMul], cycles: {start: 23500, compute: 2.58, read: 0.0997, weight: 2.55}, error: 0.18}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 8780, compute: 0.00489, read: 0.0884, weight: 0.02}, error: 4.61}
+       cycles: {start: 9630, compute: 0.00495, read: 0.0843, weight: 0.02}, error: 4.72}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {start: 15700, compute: 0.303, read: 0.00781, weight: 0.02}, error: 1.77}
+       cycles: {start: 14000, read: 0.0211, weight: 0.02}, error: 1.82}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 1170, read: 0.093, weight: 0.02}, error: 0.76}
+       cycles: {start: 1090, read: 0.0892, weight: 0.02}, error: 0.82}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
-       cycles: {start: 337000, compute: 7.99, read: 0.00781, weight: 0.02}, error: 0.19}
+       cycles: {start: 337000, compute: 7.98, read: 0.00781, weight: 0.02}, error: 0.18}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 42100, compute: 0.233, read: 0.00781, weight: 0.02}, error: 0.69}
+       cycles: {start: 41900, compute: 0.232, read: 0.00781, weight: 0.02}, error: 0.69}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 46000, compute: 0.0335, read: 0.0568, weight: 0.02}, error: 1.26}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 82600, read: 0.00781, weight: 0.02}, error: 4.60}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.83}
-    - {ops: [Resize], cycles: {start: 5660, read: 0.0222, write: 0.0581}, error: 0.40}
+       cycles: {start: 40400, compute: 0.121, read: 0.056, weight: 0.02}, error: 1.29}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 85500, read: 0.00781, weight: 0.02}, error: 4.31}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.68}
+    - {ops: [Resize], cycles: {start: 4980, read: 0.00781, write: 0.0592}, error: 0.55}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {compute: 0.5, read: 0.00781, write: 0.0686}, error: 0.27}
+       cycles: {compute: 0.5, read: 0.00781, write: 0.0717}, error: 0.36}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {start: 1540, read: 0.00781, write: 0.0148}, error: 0.19}
+       cycles: {start: 556, read: 0.00849, write: 0.0144}, error: 0.18}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {start: 3110, read: 0.00781}, error: 0.19}
-    - {ops: [Slice], cycles: {start: 5560, read: 0.00781, write: 0.353}, error: 1.40}
+       cycles: {read: 0.00781}, error: 0.20}
+    - {ops: [Slice], cycles: {start: 6760, read: 0.00781, write: 0.347}, error: 1.42}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {read: 0.00781}, error: 0.24}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.36}
-    - {ops: [Pad], cycles: {start: 4330, read: 0.00781, write: 0.189}, error: 0.21}
-    - {ops: [DepthToSpace], cycles: {start: 3850, read: 0.0917, write: 0.0073}, error: 0.94}
+       cycles: {read: 0.00781}, error: 0.33}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.19}
+    - {ops: [Pad], cycles: {start: 3490, read: 0.00781, write: 0.193}, error: 0.23}
+    - {ops: [DepthToSpace], cycles: {start: 7090, compute: 0.181, read: 0.00781, write: 0.0142}, error: 0.69}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": [1], blocksize: [2]},
-       cycles: {compute: 0.5, read: 0.388}, error: 0.19}
+       cycles: {compute: 0.5, read: 0.387}, error: 0.18}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}, blocksize: [2]},
-       cycles: {start: 437, compute: 0.5, read: 0.00781}, error: 0.19}
+       cycles: {compute: 0.5, read: 0.00781}, error: 0.18}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 3240, compute: 0.5, read: 0.00781}, error: 0.44}
-    - {ops: [SpaceToDepth], cycles: {start: 3750, read: 0.0928}, error: 0.42}
+       cycles: {start: 3340, compute: 0.5, read: 0.00781}, error: 0.44}
+    - {ops: [SpaceToDepth], cycles: {start: 4720, read: 0.0929, write: 0.00144}, error: 0.45}
     - {ops: [Transpose], when: [{"input.shape[1]": {max: 4}}, {"output.shape[1]": {max: 4}}],
-       cycles: {read: 0.00781, write: 0.0268}, error: 0.72}
+       cycles: {read: 0.00781, write: 0.0275}, error: 0.78}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 819, read: 0.00781, write: 0.00726}, error: 0.45}
-    - {ops: [Transpose], cycles: {start: 7170, read: 0.0987, write: 0.0262}, error: 0.54}
+       cycles: {start: 1520, read: 0.00781}, error: 0.19}
+    - {ops: [Transpose], cycles: {start: 6810, read: 0.0994, write: 0.0257}, error: 0.55}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 7870, read: 0.129}, error: 0.55}
+       cycles: {start: 7240, read: 0.178}, error: 0.53}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"input.shape[1]": {max: 64}},
-       cycles: {start: 9950, read: 0.027, write: 0.0664}, error: 0.94}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 39300, read: 0.165, write: 0.326}, error: 0.19}
+       cycles: {start: 8370, read: 0.0642, write: 0.0707}, error: 0.96}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 45300, read: 0.00781, write: 0.322}, error: 0.25}
     - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 512}},
-       cycles: {start: 1750, read: 0.00781, write: 0.0746}, error: 0.50}
-    - {ops: [Add, Max, Mul, Sub], cycles: {read: 0.0152, write: 0.00393}, error: 2.10}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1020, read: 0.00781}, error: 0.54}
+       cycles: {read: 0.00784, write: 0.085}, error: 0.33}
+    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2370, read: 0.00781, write: 0.0184}, error: 1.68}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1050, read: 0.00781}, error: 0.64}
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.178}, error: 0.21}
+       cycles: {read: 0.00781, write: 0.158}, error: 0.34}
     - {ops: [input], when: {"input.shape[1]": [1]},
-       cycles: {start: 2140, read: 0.00781}, error: 0.30}
+       cycles: {start: 461, read: 0.00781}, error: 0.31}
     - {ops: [input], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 5050, read: 0.00781, write: 0.142}, error: 0.19}
+       cycles: {start: 4540, read: 0.00781, write: 0.142}, error: 0.18}
     - {ops: [input], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 5400, read: 0.00781, write: 0.577}, error: 0.19}
-    - {ops: [input], cycles: {start: 4690, read: 0.143, write: 0.0903}, error: 0.19}
+       cycles: {start: 4400, read: 0.00781, write: 0.587}, error: 0.18}
+    - {ops: [input], cycles: {start: 4170, read: 0.136, write: 0.092}, error: 0.18}
     - {ops: [output], when: {input.rank: [3]},
-       cycles: {read: 0.00781}, error: 0.40}
+       cycles: {read: 0.00781}, error: 0.18}
     - {ops: [output], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2940, read: 0.0485, write: 0.243}, error: 0.22}
-    - {ops: [output], cycles: {start: 4900, read: 0.00781, write: 0.0929}, error: 0.19}
-    - {cycles: {start: 4800, read: 0.228}, error: 1.44}
+       cycles: {start: 3010, read: 0.0532, write: 0.241}, error: 0.19}
+    - {ops: [output], cycles: {start: 5450, read: 0.00781, write: 0.0812}, error: 0.18}
+    - {cycles: {start: 4170, read: 0.229}, error: 1.46}

@@ -2,7 +2,7 @@
 
 apart     pool9x9 = pool9x1(pool1x9(x))
 cascade   max13 = max7(max7(x))
-factors   mean9 = mean3(mean3(x)), as depthwise Convs of which the second is dilated by 3
+factors   mean9 = mean3(mean3(x)), as depthwise Convs of which the first is dilated by 3
 channels  [N, C, D, H, W] -> [N, C*D, H, W], and a mean's frames are then mixed by one 1x1 Conv
 """
 
@@ -72,11 +72,12 @@ def _halves(axis: Axis, longest: int) -> tuple[Axis, Axis]:
 
 
 def _in_factors(b: Builder, pool: Pool, x: Tensor, runs: Sequence[int]) -> Tensor:
-    first = [replace(axis, kernel=run, stride=1) for axis, run in zip(pool.axes, runs, strict=True)]
-    second = [
-        Axis(own.out, axis.kernel // own.kernel, axis.stride, own.kernel)
-        for axis, own in zip(pool.axes, first, strict=True)
+    """The dilated window goes first, since the pads then stay within it."""
+    first = [
+        replace(axis, kernel=axis.kernel // run, stride=1, dilation=run)
+        for axis, run in zip(pool.axes, runs, strict=True)
     ]
+    second = [Axis(own.out, run, axis.stride) for axis, own, run in zip(pool.axes, first, runs, strict=True)]
     return convolved(b, pool.on(second), convolved(b, replace(pool.on(first), epilogue=partial_epilogue(b, pool)), x))
 
 
