@@ -243,7 +243,7 @@ array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv 
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
-  error: 0.14
+  error: 0.15
   reshape_moves_data: true
   stacked_channels: 32
 
@@ -254,112 +254,114 @@ timing:
   largest_kernel: 7
   rates:
     - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
-       cycles: {start: 3100, compute: 0.0368, read: 0.0782, write: 0.142, weight: 2.04}, error: 0.26}
+       cycles: {start: 1140, compute: 0.0929, read: 0.076, write: 0.145, weight: 1.93}, error: 0.30}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {min: 5}},
-       cycles: {start: 142000, read: 0.369, weight: 0.296}, error: 0.81}
+       cycles: {start: 138000, read: 0.399, weight: 0.294}, error: 0.80}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 9770, compute: 0.324, read: 0.0435, weight: 0.0309}, error: 0.31}
+       cycles: {start: 10000, compute: 0.297, read: 0.047, weight: 0.0332}, error: 0.31}
     - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
-       cycles: {start: 5150, compute: 0.0825, read: 0.00781, write: 0.0162, weight: 0.0402}, error: 0.18}
+       cycles: {start: 5070, read: 0.00781, write: 0.0177, weight: 0.0418}, error: 0.18}
     - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
-       cycles: {start: 1680, compute: 0.153, read: 0.0506, write: 0.0174}, error: 0.61}
+       cycles: {start: 2040, compute: 0.147, read: 0.049, write: 0.0186}, error: 0.61}
     - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
-       cycles: {start: 11900, compute: 0.855, read: 0.0178, weight: 0.0302}, error: 0.63}
+       cycles: {start: 11700, compute: 0.888, read: 0.017, weight: 0.0169}, error: 0.64}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
-       cycles: {compute: 0.276, read: 0.00781}, error: 0.18}
+       cycles: {compute: 0.239, read: 0.00781}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
-       cycles: {start: 663, read: 0.00781, write: 0.108}, error: 1.07}
+       cycles: {start: 155, read: 0.00781, write: 0.108}, error: 1.41}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 6640, compute: 0.197, read: 0.00783, weight: 0.637}, error: 0.18}
+       cycles: {start: 6260, compute: 0.172, read: 0.00781, weight: 1.06}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, input.positions: {max: 4096}, strides: [1]},
-       cycles: {start: 207, compute: 0.228, read: 0.0657, weight: 0.0321}, error: 0.19}
+       cycles: {start: 112, compute: 0.23, read: 0.0641, weight: 0.0819}, error: 0.20}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
-       cycles: {start: 27300, compute: 0.106, read: 0.0115, weight: 4.71}, error: 0.18}
+       cycles: {start: 26200, compute: 0.126, read: 0.00781, write: 0.00321, weight: 3.96}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {start: 1010, compute: 0.199, read: 0.0156, write: 0.0146, weight: 0.0232}, error: 0.37}
+       cycles: {start: 845, compute: 0.188, read: 0.00781, write: 0.0233, weight: 0.0296}, error: 0.38}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
-       cycles: {start: 3130, read: 0.00781, write: 0.209, weight: 0.0479}, error: 0.18}
+       cycles: {start: 2950, read: 0.00781, write: 0.215, weight: 0.045}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": [3], kernel_shape: {max: 9}, strides: [1]},
-       cycles: {start: 28500, read: 0.298}, error: 0.18}
+       cycles: {start: 28700, read: 0.297}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
-       cycles: {start: 170000, compute: 0.892, read: 0.0512}, error: 0.18}
+       cycles: {start: 188000, compute: 0.839, read: 0.011}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
-       cycles: {start: 51900, compute: 0.713, read: 0.441, weight: 3.8}, error: 0.22}
+       cycles: {start: 51100, compute: 0.706, read: 0.452, weight: 3.71}, error: 0.22}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 71100, compute: 0.00687, read: 0.00781, write: 1.17}, error: 0.34}
+       cycles: {start: 71500, read: 0.00781, write: 1.16}, error: 0.35}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
-       cycles: {start: 4060, compute: 0.367, read: 0.042}, error: 0.20}
+       cycles: {start: 4190, compute: 0.424, read: 0.0396}, error: 0.20}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
-       cycles: {start: 7030, compute: 0.538, read: 0.0228}, error: 0.23}
+       cycles: {start: 7250, compute: 0.554, read: 0.0208}, error: 0.23}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [2]},
-       cycles: {start: 4120, compute: 0.594, read: 0.0535}, error: 0.19}
+       cycles: {start: 3960, compute: 0.598, read: 0.0531}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 1110, compute: 0.0384, read: 0.0786, write: 0.0543}, error: 0.69}
-    - {ops: [Conv], cycles: {start: 11300, compute: 0.74, read: 0.00781, write: 0.00508, weight: 0.0246}, error: 0.39}
+       cycles: {start: 1140, compute: 0.038, read: 0.0776, write: 0.0533}, error: 0.70}
+    - {ops: [Conv], cycles: {start: 9900, compute: 0.744, read: 0.00781, write: 0.0102, weight: 0.0291}, error: 0.38}
     - {ops: [ConvTranspose], when: {input.rank: [5]},
-       cycles: {start: 39900, compute: 3.89, read: 0.00781, write: 0.101, weight: 0.218}, error: 0.37}
-    - {ops: [ConvTranspose], cycles: {compute: 0.462, read: 0.0374, write: 0.0291, weight: 0.12}, error: 0.24}
-    - {ops: [Gemm, MatMul], cycles: {start: 23500, compute: 2.58, read: 0.0997, weight: 2.55}, error: 0.18}
+       cycles: {start: 40400, compute: 3.86, read: 0.00781, write: 0.09, weight: 0.227}, error: 0.37}
+    - {ops: [ConvTranspose], cycles: {compute: 0.471, read: 0.0267, write: 0.0284, weight: 0.172}, error: 0.18}
+    - {ops: [Gemm, MatMul], cycles: {start: 23400, compute: 2.47, read: 0.102, weight: 2.58}, error: 0.18}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 9630, compute: 0.00495, read: 0.0843, weight: 0.02}, error: 4.72}
+       cycles: {start: 8510, compute: 0.00479, read: 0.0867, weight: 0.02}, error: 4.83}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {start: 14000, read: 0.0211, weight: 0.02}, error: 1.82}
+       cycles: {start: 11900, read: 0.0252, weight: 0.02}, error: 1.91}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 1090, read: 0.0892, weight: 0.02}, error: 0.82}
+       cycles: {start: 948, read: 0.0911, weight: 0.02}, error: 0.82}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
        cycles: {start: 337000, compute: 7.98, read: 0.00781, weight: 0.02}, error: 0.18}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 41900, compute: 0.232, read: 0.00781, weight: 0.02}, error: 0.69}
+       cycles: {start: 42000, compute: 0.232, read: 0.00781, weight: 0.02}, error: 0.70}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 40400, compute: 0.121, read: 0.056, weight: 0.02}, error: 1.29}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 85500, read: 0.00781, weight: 0.02}, error: 4.31}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.68}
-    - {ops: [Resize], cycles: {start: 4980, read: 0.00781, write: 0.0592}, error: 0.55}
+       cycles: {start: 38200, compute: 0.122, read: 0.0595, weight: 0.02}, error: 1.34}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 85600, read: 0.00781, weight: 0.02}, error: 4.25}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.57}
+    - {ops: [Resize], cycles: {start: 4940, read: 0.00781, write: 0.0591}, error: 0.56}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {compute: 0.5, read: 0.00781, write: 0.0717}, error: 0.36}
+       cycles: {compute: 0.5, read: 0.00781, write: 0.0824}, error: 0.39}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {start: 556, read: 0.00849, write: 0.0144}, error: 0.18}
+       cycles: {start: 624, read: 0.00781, write: 0.0185}, error: 0.18}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {read: 0.00781}, error: 0.20}
-    - {ops: [Slice], cycles: {start: 6760, read: 0.00781, write: 0.347}, error: 1.42}
+       cycles: {read: 0.00781}, error: 0.18}
+    - {ops: [Slice], cycles: {start: 8350, read: 0.00781, write: 0.346}, error: 1.34}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {read: 0.00781}, error: 0.33}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.19}
-    - {ops: [Pad], cycles: {start: 3490, read: 0.00781, write: 0.193}, error: 0.23}
-    - {ops: [DepthToSpace], cycles: {start: 7090, compute: 0.181, read: 0.00781, write: 0.0142}, error: 0.69}
+       cycles: {read: 0.00781}, error: 0.32}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.33}
+    - {ops: [Pad], cycles: {start: 2830, read: 0.00781, write: 0.196}, error: 0.23}
+    - {ops: [DepthToSpace], cycles: {start: 4620, compute: 0.127, read: 0.00781, write: 0.0207}, error: 0.67}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": [1], blocksize: [2]},
-       cycles: {compute: 0.5, read: 0.387}, error: 0.18}
+       cycles: {compute: 0.5, read: 0.404}, error: 0.18}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}, blocksize: [2]},
        cycles: {compute: 0.5, read: 0.00781}, error: 0.18}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 3340, compute: 0.5, read: 0.00781}, error: 0.44}
-    - {ops: [SpaceToDepth], cycles: {start: 4720, read: 0.0929, write: 0.00144}, error: 0.45}
+       cycles: {start: 3530, compute: 0.5, read: 0.00781}, error: 0.47}
+    - {ops: [SpaceToDepth], cycles: {start: 4340, read: 0.103}, error: 0.44}
     - {ops: [Transpose], when: [{"input.shape[1]": {max: 4}}, {"output.shape[1]": {max: 4}}],
-       cycles: {read: 0.00781, write: 0.0275}, error: 0.78}
+       cycles: {read: 0.00866, write: 0.028}, error: 1.02}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 1520, read: 0.00781}, error: 0.19}
-    - {ops: [Transpose], cycles: {start: 6810, read: 0.0994, write: 0.0257}, error: 0.55}
+       cycles: {start: 3440, read: 0.00781}, error: 0.18}
+    - {ops: [Transpose], cycles: {start: 5860, read: 0.107, write: 0.0223}, error: 0.56}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 7240, read: 0.178}, error: 0.53}
+       cycles: {start: 7200, read: 0.181}, error: 0.57}
+    - {ops: [Reshape], when: {input.rank: [5], "input.shape[2]": {min: 2}, input.producer: {none_of: [none]}},  # a guess
+       cycles: {start: 20000, read: 0.3, write: 0.3}, error: 1.72}
     - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"input.shape[1]": {max: 64}},
-       cycles: {start: 8370, read: 0.0642, write: 0.0707}, error: 0.96}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 45300, read: 0.00781, write: 0.322}, error: 0.25}
+       cycles: {start: 7750, read: 0.00785, write: 0.0919}, error: 0.97}
+    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 41800, read: 0.0159, write: 0.363}, error: 0.20}
     - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 512}},
-       cycles: {read: 0.00784, write: 0.085}, error: 0.33}
-    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2370, read: 0.00781, write: 0.0184}, error: 1.68}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1050, read: 0.00781}, error: 0.64}
+       cycles: {read: 0.0153, write: 0.0787}, error: 0.33}
+    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2470, read: 0.00781, write: 0.0189}, error: 1.63}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1180, read: 0.00781}, error: 0.47}
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.158}, error: 0.34}
+       cycles: {read: 0.00781, write: 0.163}, error: 0.27}
     - {ops: [input], when: {"input.shape[1]": [1]},
-       cycles: {start: 461, read: 0.00781}, error: 0.31}
+       cycles: {start: 629, read: 0.00781}, error: 0.24}
     - {ops: [input], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 4540, read: 0.00781, write: 0.142}, error: 0.18}
+       cycles: {start: 4720, read: 0.00781, write: 0.144}, error: 0.18}
     - {ops: [input], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 4400, read: 0.00781, write: 0.587}, error: 0.18}
-    - {ops: [input], cycles: {start: 4170, read: 0.136, write: 0.092}, error: 0.18}
+       cycles: {start: 4830, read: 0.00781, write: 0.577}, error: 0.18}
+    - {ops: [input], cycles: {start: 4970, read: 0.125, write: 0.105}, error: 0.18}
     - {ops: [output], when: {input.rank: [3]},
        cycles: {read: 0.00781}, error: 0.18}
     - {ops: [output], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 3010, read: 0.0532, write: 0.241}, error: 0.19}
-    - {ops: [output], cycles: {start: 5450, read: 0.00781, write: 0.0812}, error: 0.18}
-    - {cycles: {start: 4170, read: 0.229}, error: 1.46}
+       cycles: {start: 2960, read: 0.0533, write: 0.244}, error: 0.20}
+    - {ops: [output], cycles: {start: 5810, read: 0.00781, write: 0.081}, error: 0.18}
+    - {cycles: {start: 4340, read: 0.228}, error: 1.44}
