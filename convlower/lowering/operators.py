@@ -118,7 +118,7 @@ class _Asking:
 
 
 def _is_built_in(rule: OperatorPass) -> bool:
-    return rule.lower.__module__.startswith("convlower.passes.")
+    return (rule.lower.__module__ or "").startswith("convlower.passes.")
 
 
 def _moves_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:

@@ -351,6 +351,11 @@ def test_rk3588_reshapes_nothing_behind_a_large_instance_norm():
     assert "Reshape" not in {node.op_type for node in done.model.graph.node if normalised in node.input}
 
 
+def test_hexagon_gets_a_large_padded_mean_with_no_pad_that_onnxruntime_would_merge_into_it():
+    model = single(lambda net, x: net.AveragePool(x, kernel_shape=[13, 13], pads=[6] * 4), (1, 32, 112, 112))
+    assert "Pad" not in ops(lowered(model, convlower.load_target("hexagon"), twice=False).model)
+
+
 def test_hexagon_gets_no_prelu_of_five_axes_behind_a_layer():
     model = single(lambda net, x: net.PRelu(net.conv(x, 4, 4, 1, 1, 1), [0.25]), (1, 4, 2, 6, 6))
     assert [each.op for each in convlower.check(model, "hexagon")] == ["PRelu"]
