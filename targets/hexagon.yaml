@@ -242,6 +242,7 @@ avoid:
 array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv makes about two passes a cycle
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
+  node_penalty: 4000  # chosen by trial: the rates make small nodes seem cheaper than they are
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
   error: 0.15
   reshape_moves_data: true
