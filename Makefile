@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test test-lowest
 
-# Where one chip would run the sample's operators as exported, and then a compile for the example device.
+# What one chip refuses in the sample as exported (so `check` exits with 1), and then a compile for the example device.
 demo: .venv/installed
 	mkdir -p out
-	$(BIN)/convlower check models/unet3d_small.onnx --target hexagon
+	$(BIN)/convlower check models/unet3d_small.onnx --target hexagon || test $$? -eq 1
 	$(BIN)/convlower compile models/unet3d_small.onnx --target npu -o out/unet3d_small.npu.onnx --html out/report.html
 
 test: .venv/installed-dev

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -67,6 +68,18 @@ def test_the_readme():
     shutil.copy(DOCS.parent / "models/unet3d_small.onnx", "models")
     follow("../README.md")
     assert Path("unet.onnx").exists()
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_demo():
+    """With the environment taken as installed, and a smaller model that is as illegal for the chip."""
+    net = Net()
+    Path("models").mkdir()
+    onnx.save(net.model(net.PRelu(net.input(1, 2, 2, 4, 4), net.weights(2, 1, 1, 1))), "models/unet3d_small.onnx")
+    make = ["make", "-f", DOCS.parent / "Makefile", "-o", ".venv/installed", f"BIN={Path(sys.executable).parent}"]
+    done = subprocess.run([*make, "demo"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "not legal" in done.stdout and Path("out/report.html").exists()
 
 
 def test_the_walk_through():
