@@ -61,9 +61,9 @@ def of_check(
     yield from _off_npu(placement, verbose)
     yield []
     if stuck := sum(not each.mendable for each in violations):
-        yield [Toned(f"`convlower compile` cannot mend {stuck:,} of them.", "bad")]
+        yield [Toned(f"`convlower compile` cannot mend {stuck:,} of the violations.", "bad")]
     else:
-        yield [Toned("`convlower compile` mends all of them.", "good")]
+        yield [Toned("`convlower compile` mends every violation.", "good")]
 
 
 def of_verify(verification: Verification, source: str, lowered: str, verbose: bool) -> Iterator[Line]:

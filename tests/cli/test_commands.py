@@ -28,7 +28,7 @@ def test_check_groups_repeats_and_verbose_lists_them(run):
     assert short.count("conv.pad allows") == 1
     assert "(10 Conv); compile mends this" in short
     assert "and 7 more" in short
-    assert "mends all of them" in short
+    assert "mends every violation" in short
     full = run("check m.onnx -t small.yaml -v", status=1).stdout
     assert re.findall(r"conv(\d) \(Conv\): found ", full) == list("0123456789")
     assert run("check m.onnx -t small.yaml -q", status=1).output == ""
@@ -40,7 +40,7 @@ def test_check_says_what_compile_cannot_mend(run):
     document = json.loads(run("check tanh.onnx -t strict.yaml --json -v", status=1).stdout)
     assert document["legal"] is False
     stuck = [each for each in document["violations"] if not each["mendable"]]
-    assert f"cannot mend {len(stuck)} of them." in shown
+    assert f"cannot mend {len(stuck)} of the violations." in shown
     assert list(stuck[0]) == ["node", "op", "limit", "allowed", "observed", "mendable", "reason"]
     assert (stuck[0]["node"], stuck[0]["limit"]) == ("conv.act", "ops.Tanh")
 
