@@ -75,11 +75,12 @@ def test_make_demo():
     """With the environment taken as installed, and a smaller model that is as illegal for the chip."""
     net = Net()
     Path("models").mkdir()
-    onnx.save(net.model(net.PRelu(net.input(1, 2, 2, 4, 4), net.weights(2, 1, 1, 1))), "models/unet3d_small.onnx")
+    x = net.Relu(net.input(1, 2, 2, 4, 4))
+    onnx.save(net.model(net.PRelu(x, net.weights(2, 1, 1, 1))), "models/unet3d_small.onnx")
     make = ["make", "-f", DOCS.parent / "Makefile", "-o", ".venv/installed", f"BIN={Path(sys.executable).parent}"]
     done = subprocess.run([*make, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "not legal" in done.stdout and Path("out/report.html").exists()
+    assert "not legal for hexagon" in done.stdout and Path("out/report.html").exists()
 
 
 def test_the_walk_through():
