@@ -12,10 +12,10 @@ import numpy as np
 
 from convlower.build import Constants
 from convlower.device import Device
-from convlower.graph.ir import Graph, Node
+from convlower.graph.ir import Array, Graph, Node
 from convlower.layers import Conv, windows
 
-_LARGEST_HALF = float(np.finfo(np.float16).max)
+_HALF = np.finfo(np.float16)
 
 
 def compose_convs(graph: Graph, device: Device, finite_layers: Collection[str]) -> None:
@@ -47,15 +47,23 @@ def _composed(first: Node, second: Node, constants: Constants) -> Node | None:
     after = windows.with_filters(second, mixing).merged(mixing.groups).filters
     assert before and after
     matrix = after.values.reshape(mixing.out_channels, -1).astype(np.float64)
-    weights, bias = np.tensordot(matrix, before.values, 1), np.zeros(mixing.out_channels)
-    if before.bias is not None:
-        bias += matrix @ before.bias
-    if after.bias is not None:
-        bias += after.bias
-    if not max(np.abs(weights).max(), np.abs(bias).max()) <= _LARGEST_HALF:
+    with np.errstate(invalid="ignore"):  # An infinite constant may meet a zero.
+        weights, bias = np.tensordot(matrix, before.values, 1), np.zeros(mixing.out_channels)
+        if before.bias is not None:
+            bias += matrix @ before.bias
+        if after.bias is not None:
+            bias += after.bias
+    if not _half_precision_holds(weights, bias):
         return None
     stored = [constants.share(name, each.astype(np.float32)) for name, each in ((after.name, weights), ("bias", bias))]
     return replace(first, inputs=[first.operands[0], *stored], outputs=[replace(second.outputs[0])])
+
+
+def _half_precision_holds(weights: Array, bias: Array) -> bool:
+    """A filter whose largest weight is subnormal keeps too few bits. NaN is within no range."""
+    largest = np.abs(weights).reshape(len(weights), -1).max(axis=1)
+    underflows = ((largest > 0) & (largest < _HALF.smallest_normal)).any()
+    return not underflows and bool(np.maximum(largest, np.abs(bias)).max() <= float(_HALF.max))
 
 
 def _clearly_cheaper(both: Node, first: Node, second: Node, device: Device) -> bool:

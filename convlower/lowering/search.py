@@ -77,8 +77,14 @@ class Search:
         problem = self._problem(layer, Stage.FORM, elementwise_after)
         if self.device.stopwatch and elementwise_after and not problem.elementwise_after:
             problem = problem._replace(elementwise_after=1)  # Its last node decides whether they are fused.
-        problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding), next_layer=next_layer)
-        return self._solution(problem, x, Signature(x, layer.epilogue))
+        problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
+        signature = Signature(x, layer.epilogue)
+        if next_layer:
+            try:
+                return self._solution(problem._replace(next_layer=next_layer), x, signature)
+            except TooManyNodes:
+                self.effort.restart()  # The next layer may have used it up, and has a limit of its own.
+        return self._solution(problem, x, signature)
 
     def best(
         self, layer: Layer, x: Tensor, stage: int, elementwise_after: int, bound: Score | None
