@@ -82,6 +82,8 @@ ops:
         "input.shape[4]": *even
       - &three {kernel_shape: [3], pads: [1], ceil_mode: false, input.rank: [4], count_include_pad: true}
       - &five {<<: *three, kernel_shape: [5], pads: [2]}
+      - {<<: *three, count_include_pad: false, strides: [1], "input.shape[1]": &whole_tile {min: 32}}
+      - {<<: *five, count_include_pad: false, strides: [1], "input.shape[1]": *whole_tile}
       - {<<: *three, count_include_pad: false, input.rank: [5]}
       - {<<: *five, count_include_pad: false, input.rank: [5]}
       - {<<: *three, input.rank: [3], strides: [2], defaults: *strided}
@@ -236,6 +238,11 @@ ops:
   Mish: false
 
 avoid:
+  # These take many times the cycles that the rates predict.
+  - {ops: [DepthToSpace], when: {"output.shape[1]": {max: 31}}}
+  - ops: [Reshape]
+    when: {input.rank: [4], output.rank: [4], "output.shape[1]": {max: 31}}
+    unless: {"output.shape[1]": {same_as: "input.shape[1]"}}
   # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
   - {ops: [AveragePool, Conv], when: {input.producer: [Pad]}}
 

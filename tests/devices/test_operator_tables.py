@@ -129,6 +129,7 @@ PLACES = {
         ("illegal", one("ConvTranspose", (16, 1, 3, 3), group=16, strides=[2, 2], output_padding=[1, 1])),
         ("npu", one("AveragePool", **PADDED, count_include_pad=1)),
         ("illegal", one("AveragePool", **PADDED)),
+        ("npu", one("AveragePool", shape=(1, 32, 8, 8), **PADDED)),
         ("npu", one("Conv", (16, 16, 3, 3), pads=[2] * 4)),
         ("illegal", one("Conv", (16, 16, 3, 3), pads=[3] * 4)),
         ("illegal", one("AveragePool", **PADDED, strides=[2, 2])),
