@@ -241,8 +241,7 @@ avoid:
   # These take many times the cycles that the rates predict.
   - {ops: [DepthToSpace], when: {"output.shape[1]": {max: 31}}}
   - ops: [Reshape]
-    when: {input.rank: [4], output.rank: [4], "output.shape[1]": {max: 31}}
-    unless: {"output.shape[1]": {same_as: "input.shape[1]"}}
+    when: {input.maker: [Conv], input.rank: [4], "input.shape[1]": {min: 256}, "output.shape[1]": {max: 31}}
   # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
   - {ops: [AveragePool, Conv], when: {input.producer: [Pad]}}
 

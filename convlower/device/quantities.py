@@ -62,7 +62,10 @@ def _broken(node: Node, conditions: Mapping[str, Values]) -> Iterator[LimitViola
         measured = _measure(node, quantity)
         if not _meets(node, quantity, measured, values):
             symbolic = None in measured and quantity.name in _SIZES
-            yield LimitViolation(text, str(values), _shown(measured), symbolic)
+            allowed, found = str(values), _shown(measured)
+            if quantity.name == "constant":
+                allowed, found = (each.replace("1", "true").replace("0", "false") for each in (allowed, found))
+            yield LimitViolation(text, allowed, found, symbolic)
 
 
 def _meets(node: Node, quantity: Quantity, measured: Measured, values: Values) -> bool:

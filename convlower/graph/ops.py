@@ -10,6 +10,9 @@ ONNX_DOMAINS = ("", "ai.onnx")  # Files name ONNX's own either way. The working 
 CONTRIB = "com.microsoft"  # onnxruntime's own domain. Its quantizer puts 16-bit QDQ nodes here below opset 21.
 
 
+_MOST_ACTIVATIONS = 8  # That `maker` looks past. With no bound, a long chain would take quadratic time.
+
+
 class Trait(Flag):
     ELEMENTWISE = auto()  # Each result comes from the operands at its own position, with NumPy's broadcasting.
     CONTINUOUS = auto()  # Elementwise and without jumps, so float error in an operand stays small in the result.
@@ -74,12 +77,13 @@ def qualified_name(node: Node) -> str:
 
 
 def maker(value: Value) -> Node | None:
-    """The node that gives the value, before any elementwise operators that read no other computed tensor."""
-    while (node := value.producer) and has(node, Trait.ELEMENTWISE):
-        computed = [each for each in node.operands if not each.constant]
-        if len(computed) != 1:
+    """The node that gives the value, before a few elementwise operators that read no other computed tensor."""
+    node = value.producer
+    for _ in range(_MOST_ACTIVATIONS):
+        computed = [each for each in node.operands if not each.constant] if node else []
+        if node is None or len(computed) != 1 or not has(node, Trait.ELEMENTWISE):
             break
-        (value,) = computed
+        node = computed[0].producer
     return node
 
 

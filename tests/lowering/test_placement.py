@@ -1,6 +1,7 @@
 """Where each operator runs, and that rewrites keep to the NPU."""
 
 import re
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -368,6 +369,20 @@ def test_hexagon_gets_no_prelu_of_five_axes_behind_a_layer():
     model = single(lambda net, x: net.PRelu(net.conv(x, 4, 4, 1, 1, 1), [0.25]), (1, 4, 2, 6, 6))
     assert [each.op for each in convlower.check(model, "hexagon")] == ["PRelu"]
     assert lowered(model, convlower.load_target("hexagon")).report.host == []
+
+
+def test_the_reason_says_in_words_whether_an_operand_is_constant():
+    profile = target(ops={"Mul": {"npu_if": {"input[1].constant": True}}})
+    (found,) = convlower.place(single(lambda net, x: net.Mul(x, x)), profile).host
+    assert found.reason.endswith("allows only true, found false")
+
+
+@pytest.mark.parametrize("activations, is_seen", [(8, True), (9, False)])
+def test_a_maker_is_seen_past_eight_activations(activations, is_seen):
+    def chain(net, x):
+        return net.Exp(reduce(lambda y, _: net.Relu(y), range(activations), net.Softmax(x)))
+
+    assert (not on_host(single(chain), target(ops={"Exp": {"npu_if": {"input.maker": ["Softmax"]}}}))) == is_seen
 
 
 def test_the_reason_names_a_size_where_another_alternative_is_for_other_attributes():
