@@ -87,11 +87,12 @@ def test_a_state_stays_within_the_devices_limits(limits):
 
 
 def test_a_step_takes_every_rewrite_that_may_pay():
-    """Hexagon runs a 3-D Conv, and a user's would be kept for so doubtful a gain."""
+    """A user's own layer would be kept for so doubtful a gain."""
     net = Net()
-    model = net.model(net.conv(net.input(1, 32, 4, 16, 16), 32, 32, 3, 3, 3, pads=[2, 1, 1, 0, 1, 1]))
-    step = step_of(model, "x:2", on=convlower.load_target("hexagon"))
-    bold = convlower.compile(model, "hexagon", stream="x:2", verify=False)
-    assert bold.report.after.cycles < convlower.compile(step, "hexagon", verify=False).report.after.cycles
-    split = convlower.compile(model, "hexagon", stream="x:2", split=True, verify=False)
+    model = net.model(net.conv(net.input(1, 8, 4, 256), 8, 1, 3, 3, group=8, pads=[2, 1, 0, 1]))
+    doubtful = target(array={"input_lanes": 8, "output_lanes": 8}, cost={"error": 100})
+    step = step_of(model, "x:2", on=doubtful)
+    bold = convlower.compile(model, doubtful, stream="x:2", verify=False)
+    assert bold.report.after.cycles < convlower.compile(step, doubtful, verify=False).report.after.cycles
+    split = convlower.compile(model, doubtful, stream="x:2", split=True, verify=False)
     assert split.report.after.cycles == bold.report.after.cycles
