@@ -34,6 +34,7 @@ _OPERANDS_AS_ATTRIBUTES = {
     "Tile": ("repeats",),
     "Expand": ("shape",),
 }
+_NEWER_THAN_THE_OLDEST_ONNX = ("Swish",)  # A copy of a built-in profile must load with any onnx that convlower runs on.
 Fallback = Literal["illegal", "host"]
 
 
@@ -103,7 +104,7 @@ OpSupport = Annotated[
 def _check_onnx_name(op: str) -> None:
     import onnx.defs  # Slower to import than all the rest, and seldom needed.
 
-    if not onnx.defs.has(op):
+    if op not in _NEWER_THAN_THE_OLDEST_ONNX and not onnx.defs.has(op):
         known = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
         advice = suggest(op, known) or "; write one of another domain as com.microsoft::FusedConv"
         raise BadEntry(f"ONNX has no such operator{advice}", op)

@@ -24,6 +24,9 @@ class _AsWritten(GenerateJsonSchema):
             section["description"] = inspect.cleandoc(cls.__doc__)
         return section
 
+    def dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return {"additionalProperties": True} | super().dict_schema(schema)  # Older pydantic leaves that out.
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
