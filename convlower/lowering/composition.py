@@ -14,6 +14,7 @@ from convlower.build import Constants
 from convlower.device import Device
 from convlower.graph.ir import Array, Graph, Node
 from convlower.layers import Conv, windows
+from convlower.layers.filters import Filters
 
 _HALF = np.finfo(np.float16)
 
@@ -27,10 +28,10 @@ def compose_convs(graph: Graph, device: Device, finite_layers: Collection[str]) 
         first = second.operands[0].producer
         if first is None or not _is_rewritten_float_conv(first) or readers[first.outputs[0]] != [second]:
             continue
-        if first.origin == second.origin or first.origin not in finite_layers:
-            continue  # One layer's plan was priced against its single Conv; and an infinity must not meet new weights.
-        both = _composed(first, second, constants)
-        if both and _clearly_cheaper(both, first, second, device):
+        if first.origin not in finite_layers:
+            continue  # An infinity must not meet new weights.
+        both = _composed(first, second, device, constants)
+        if both:
             second.inputs, second.attrs = both.inputs, both.attrs
 
 
@@ -39,24 +40,37 @@ def _is_rewritten_float_conv(node: Node) -> bool:
     return node.op == "Conv" and bool(node.rule) and node.source is None and all(stored)
 
 
-def _composed(first: Node, second: Node, constants: Constants) -> Node | None:
+def _composed(first: Node, second: Node, device: Device, constants: Constants) -> Node | None:
+    """The one Conv, if it is worth having. Its price needs only shapes, so that is asked before any multiplication."""
     dense, mixing = windows.describe(first), windows.describe(second)
     if not isinstance(dense, Conv) or not isinstance(mixing, Conv) or dense.groups > 1 or not mixing.pointwise:
         return None
-    before = windows.with_filters(first, dense).filters
+    x, blank = first.operands[0], windows.blank_weights(replace(dense, group_out=mixing.out_channels), None)
+    both = replace(first, inputs=[x, blank], outputs=[replace(second.outputs[0])])
+    if not _clearly_cheaper(both, first, second, device):
+        return None
     after = windows.with_filters(second, mixing).merged(mixing.groups).filters
+    before = windows.with_filters(first, dense).filters
     assert before and after
-    matrix = after.values.reshape(mixing.out_channels, -1).astype(np.float64)
+    weights, bias = _multiplied(before, after)
+    if not _half_precision_holds(weights, bias):
+        return None
+    stored = [constants.share(name, each.astype(np.float32)) for name, each in ((after.name, weights), ("bias", bias))]
+    both.inputs = [x, *stored]
+    # The profile may have conditions on the weights' values, or on what makes the input.
+    return None if device.node_violations(both) or device.off_npu(both) else both
+
+
+def _multiplied(before: Filters, after: Filters) -> tuple[Array, Array]:
+    """The weights and the bias of the one Conv."""
+    matrix = after.values.reshape(len(after.values), -1).astype(np.float64)
     with np.errstate(invalid="ignore"):  # An infinite constant may meet a zero.
-        weights, bias = np.tensordot(matrix, before.values, 1), np.zeros(mixing.out_channels)
+        weights, bias = np.tensordot(matrix, before.values, 1), np.zeros(len(matrix))
         if before.bias is not None:
             bias += matrix @ before.bias
         if after.bias is not None:
             bias += after.bias
-    if not _half_precision_holds(weights, bias):
-        return None
-    stored = [constants.share(name, each.astype(np.float32)) for name, each in ((after.name, weights), ("bias", bias))]
-    return replace(first, inputs=[first.operands[0], *stored], outputs=[replace(second.outputs[0])])
+    return weights, bias
 
 
 def _half_precision_holds(weights: Array, bias: Array) -> bool:
@@ -67,8 +81,5 @@ def _half_precision_holds(weights: Array, bias: Array) -> bool:
 
 
 def _clearly_cheaper(both: Node, first: Node, second: Node, device: Device) -> bool:
-    layer = windows.describe(both)
-    if layer is None or not device.takes(layer) or device.off_npu(both):
-        return False
     ours, theirs = device.cost(both), device.cost(first).plus(device.cost(second))
     return ours.cycles + ours.doubt < theirs.cycles - theirs.doubt

@@ -8,8 +8,12 @@ from support.net import Net
 from support.targets import target
 
 import convlower
-from convlower.lowering import pricing
+from convlower.geometry import Axis
+from convlower.layers import Conv
+from convlower.layers.filters import Filters
+from convlower.lowering import composition, pricing
 from convlower.profile import OpLimits
+from convlower.rules import Stage, plan, window_pass
 
 WOVEN = "rows of the frames in turn"
 DEAR_SUMS = {"ops": ["Add"], "cycles": {"start": 10**6}}
@@ -93,6 +97,11 @@ def test_they_stay_two(timed, model):
     assert convs(model, timed) > 1
 
 
+def test_weights_are_not_multiplied_for_a_layer_that_would_be_dearer(timed, monkeypatch):
+    monkeypatch.delattr(composition, "_multiplied")
+    assert convs(factored(filters=256), timed) > 1
+
+
 def test_weights_in_float16_are_not_multiplied(timed):
     assert convs(factored(dtype=np.float16), timed, tolerance=2e-3) > 1
 
@@ -163,8 +172,10 @@ def test_an_infinite_bias_stays_in_its_own_group(timed):
     [
         {"legal_if": [{"kernel_shape": [1]}, {"output.shape[1]": [8]}]},
         {"npu_if": [{"kernel_shape": [1]}, {"output.shape[1]": [8]}, {"input.producer": ["none"]}]},
+        {"legal_if": [{"kernel_shape": [1]}, {"output.shape[1]": [8]}, {"input.producer": ["none"]}]},
+        {"npu_if": {"input[1].value": {"min": -3, "max": 3}}},
     ],
-    ids=["illegal", "on the host behind a Relu"],
+    ids=["illegal", "on the host behind a Relu", "illegal behind a Relu", "on the host for its weights"],
 )
 def test_layers_stay_two_where_the_npu_would_not_run_the_one(timed, limits):
     model, profile = in_each_frame(second=(16, 8, 1, 1, 1)), timed(EACH_CONV)
@@ -176,3 +187,21 @@ def test_layers_stay_two_where_the_npu_would_not_run_the_one(timed, limits):
 def test_a_gain_within_the_error_of_the_prices_is_not_taken(timed):
     rough = EACH_CONV | {"error": 0.5}
     assert ops(lowered(in_each_frame(), timed(rough)).model)["Conv"] == 2
+
+
+def test_two_convs_of_one_plan_become_one_too(timed):
+    def by_detour(b, conv, x):
+        plane = conv.on(conv.axes[1:])
+        y = b.apply(plane, b.reshape(x, plane.in_shape))
+        copy = Filters("copy", np.eye(8, dtype=np.float32)[..., None, None], None, None, None)
+        copying = Conv(batch=1, groups=1, group_in=8, group_out=8, axes=(Axis(6), Axis(6)), filters=copy)
+        return b.reshape(b.apply(copying, y), conv.out_shape)
+
+    @window_pass(Conv, Stage.FORM, decisive=True)
+    def detour(conv, device):
+        return [plan("detour", by_detour)] * (len(conv.axes) == 3)
+
+    net = Net()
+    model = net.model(net.conv(net.input(1, 4, 1, 8, 8), 8, 4, 1, 3, 3))
+    result = lowered(model, timed(EACH_CONV), passes=[detour], twice=False)
+    assert "detour" in plans(result) and kernels(result) == [(3, 3)]
