@@ -6,7 +6,7 @@ A package offers passes through the entry-point group `convlower.passes`, as one
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 L = TypeVar("L", bound=Layer)
 P = ParamSpec("P")
+_BUILT_IN = "builtin"  # The name of convlower's own entry point.
 
 
 class Stage(IntEnum):
@@ -102,6 +103,7 @@ class OperatorPass:
     last_resort: bool = False  # It is asked only if every other pass declines.
     substitute: bool = False  # It brings other operators, so is asked only if the NPU cannot run the node's own.
     finishes: bool = False  # It applies the epilogue of `b.site`, as a quantized layer does.
+    built_in: bool = field(default=False, compare=False)  # Set as it is loaded. Substitutes give way to any other.
 
     @property
     def label(self) -> str:
@@ -143,7 +145,7 @@ def installed_passes() -> tuple[Pass, ...]:
     from importlib.metadata import entry_points
 
     found: list[Pass] = []
-    for entry in sorted(entry_points(group="convlower.passes"), key=lambda each: (each.name == "builtin", each.name)):
+    for entry in sorted(entry_points(group="convlower.passes"), key=lambda each: (each.name == _BUILT_IN, each.name)):
         try:
             loaded = entry.load()
         except Exception as error:
@@ -151,5 +153,9 @@ def installed_passes() -> tuple[Pass, ...]:
         passes = list(loaded) if isinstance(loaded, Sequence) else [loaded]
         if not all(isinstance(each, Pass) for each in passes):
             raise InputError(f"{entry.value} is not a convlower pass, or a sequence of them")
-        found += passes
+        found += map(_marked_built_in, passes) if entry.name == _BUILT_IN else passes
     return tuple(found)
+
+
+def _marked_built_in(rule: Pass) -> Pass:
+    return replace(rule, built_in=True) if isinstance(rule, OperatorPass) else rule

@@ -45,7 +45,7 @@ class OperatorPlans:
         for rule in own:
             if not (rule.last_resort and asking.choices):
                 found = asking.ask(rule, self._own_plans(rule, node, annotation, xs))
-                settled |= not _is_built_in(rule) and any(not each.full_cost.host_ops for each in found)
+                settled |= not rule.built_in and any(not each.full_cost.host_ops for each in found)
         asking.declines.reverse()  # An operator's most general pass is listed last, and its reason tells the most.
         none_on_npu = all(each.full_cost.host_ops for each in asking.choices)
         stranded = (refused or annotation.off_npu) and none_on_npu
@@ -115,10 +115,6 @@ class _Asking:
             unchecked = not value.name or result.dynamic
             assert unchecked or conforms(result.shape, value.shape), f"{rule.label} misshapes {node.name}"
         return choice
-
-
-def _is_built_in(rule: OperatorPass) -> bool:
-    return (rule.lower.__module__ or "").startswith("convlower.passes.")
 
 
 def _moves_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:

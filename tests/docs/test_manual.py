@@ -67,7 +67,8 @@ def test_the_example_of_the_stages_runs(samples, capsys):
 
 def test_the_operator_pass_of_the_manual_works(monkeypatch):
     own = run_python("passes.md")["tanh_by_sigmoid"]
-    monkeypatch.setattr(rules, "installed_passes", lambda: (own, *PASSES))
+    passes = (own, *rules.installed_passes())
+    monkeypatch.setattr(rules, "installed_passes", lambda: passes)
     assert "Tanh" not in ops(lowered(video(activation="Tanh"), target(ops={"Tanh": False}), tolerance=1e-4).model)
     assert "Sigmoid" not in ops(lowered(video(activation="Tanh"), "npu", tolerance=1e-4).model)
 

@@ -10,13 +10,13 @@ from support.net import Net
 
 import convlower
 from convlower import rules
-from convlower.passes import PASSES
 from convlower.rules import SurgeonPass
 
 
 @pytest.fixture
 def install(monkeypatch):
-    return lambda edit: monkeypatch.setattr(rules, "installed_passes", lambda: (SurgeonPass(edit), *PASSES))
+    built_in = rules.installed_passes()
+    return lambda edit: monkeypatch.setattr(rules, "installed_passes", lambda: (SurgeonPass(edit), *built_in))
 
 
 def idle(graph, target):

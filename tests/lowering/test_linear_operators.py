@@ -19,12 +19,12 @@ from support.targets import bare, target
 import convlower
 from convlower.compiler import pipeline
 from convlower.errors import Decline
-from convlower.passes import PASSES
 from convlower.passes.operators.bands import Band
 from convlower.passes.operators.impulses import AxisResize
 from convlower.passes.operators.linear import as_dense_conv
 from convlower.passes.operators.reductions import by_pool, reduce
 from convlower.passes.windows import slow_pools
+from convlower.rules import all_passes
 
 HELPERS = ("Add", "Mul", "Relu", "Clip", "Sigmoid")
 BARE = bare(*HELPERS)
@@ -257,7 +257,7 @@ ONLY_CONVS = bare(conv={}, depthwise={}, pool=False)
     ],
 )
 def test_float16_loses_no_digits_in_new_weights_or_sums(shape, build, reason, monkeypatch):
-    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each not in POOLING])
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in all_passes() if each not in POOLING])
     net = Net(dtype=np.float16)
     try:
         result = convlower.compile(net.model(build(net, net.input(*shape))), ONLY_CONVS, verify=False)
@@ -399,7 +399,7 @@ def test_only_so_many_channels_are_moved_by_a_conv(channels, lowers):
 
 @pytest.mark.parametrize(("factor", "convs"), [(4, 1), (8, 2)])
 def test_axes_take_turns_where_one_window_would_have_too_many_taps(factor, convs, monkeypatch):
-    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in PASSES if each is not as_dense_conv])
+    monkeypatch.setattr(pipeline, "all_passes", lambda own: [each for each in all_passes() if each != as_dense_conv])
     net = Net()
     model = net.model(net.Resize(net.input(1, 1, 6, 6), "", np.float32([1, 1, factor, factor]), mode="linear"))
     assert ops(lowered(model, bare("Transpose", conv={}, cost={}), twice=False).model)["Conv"] == convs

@@ -23,7 +23,7 @@ from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.passes import PASSES
 from convlower.profile import builtin_names
-from convlower.rules import Pass, Stage, operator_pass, window_pass
+from convlower.rules import Pass, Stage, all_passes, operator_pass, window_pass
 
 
 def chooser_for(model, profile):
@@ -31,7 +31,7 @@ def chooser_for(model, profile):
     graph = read_graph(stored)
     graph.sweep()
     device = Device(profile, Settings(stored.opset, stored.opset, has_data=True))
-    return Chooser(graph, annotate(graph, device), device, PASSES, Objective(profile, max_nodes=10_000)), device
+    return Chooser(graph, annotate(graph, device), device, all_passes(), Objective(profile, max_nodes=10_000)), device
 
 
 def cost_of(graph, device):

@@ -15,7 +15,6 @@ from convlower.onnx_io import lending
 from convlower.onnx_io.reading import read_graph
 from convlower.onnx_io.stored import load_model
 from convlower.onnx_io.surgeon import operated
-from convlower.passes import PASSES
 from convlower.passes.surgery.batch_norm import fold_batch_norm
 
 ANY = convlower.Target(name="any", conv1d={}, conv3d={}, depthwise={}, conv_transpose={}, tensor={"rank": {"max": 5}})
@@ -220,7 +219,8 @@ def test_the_rest_of_the_model_is_as_it_would_have_been(other, monkeypatch):
     net = Net(21)
     model = net.model(pair(net), other(net))
     result = lowered(model, FLAT, twice=False).model
-    monkeypatch.setattr(rules, "installed_passes", lambda: [each for each in PASSES if each is not fold_batch_norm])
+    others = [each for each in rules.installed_passes() if each is not fold_batch_norm]
+    monkeypatch.setattr(rules, "installed_passes", lambda: others)
     without = convlower.compile(model, FLAT).model
     assert {**ops(result), NORM: 1} == ops(without) and NORM not in ops(result)
     assert interface(result) == interface(without)

@@ -13,7 +13,7 @@ from support.targets import FLAT, target
 import convlower
 from convlower.compiler.user_passes import load_passes
 from convlower.graph.ir import Value
-from convlower.rules import GraphPass, SurgeonPass
+from convlower.rules import GraphPass, OperatorPass, SurgeonPass, installed_passes, operator_pass
 
 (SINGLE_RELU,) = blocks("passes.md", "py")
 IMPORTS = "from convlower.rules import *\nfrom convlower.passes.surgery.batch_norm import fold_batch_norm\n"
@@ -95,6 +95,17 @@ def test_an_operator_pass_is_asked_first():
     text = "@operator_pass('Relu')\ndef by_max(b, node, xs): return b.elementwise('Max', xs[0], 0)"
     result = lowered(double_relu(), target(ops={"Relu": False}), passes=[file(IMPORTS + text)], twice=False)
     assert result.report.layers[-1].outcome == "by max"
+
+
+def test_a_pass_is_built_in_by_where_it_was_loaded_from_and_not_by_its_module():
+    def by_detour(b, node, xs):
+        return b.elementwise("Max", b.elementwise("Neg", b.elementwise("Neg", xs[0])), 0)
+
+    by_detour.__module__ = "convlower.passes.operators.elementwise"  # As `functools.wraps` would leave it.
+    passes = [operator_pass("Relu")(by_detour)]
+    result = lowered(double_relu(), target(ops={"Relu": False}), passes=passes, twice=False)
+    assert result.report.layers[-1].outcome == "by detour"
+    assert all(each.built_in for each in installed_passes() if isinstance(each, OperatorPass))
 
 
 def test_an_operator_pass_that_ends_on_the_host_gives_way_to_a_substitute():
