@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 
 def run(folder: Path, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -37,4 +38,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
     folder, inputs, outputs = sys.argv[1:]
-    np.savez(outputs, **run(Path(folder), dict(np.load(inputs))))
+    try:
+        np.savez(outputs, **run(Path(folder), dict(np.load(inputs))))
+    except (ValueError, InvalidArgument) as error:
+        sys.exit(f"{error}\n{inputs} must hold one sample, in the source's shapes and types.")

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 
 def run(session: onnxruntime.InferenceSession, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -36,4 +37,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
     model, inputs, outputs = sys.argv[1:]
-    np.savez(outputs, **run(onnxruntime.InferenceSession(model), dict(np.load(inputs))))
+    try:
+        np.savez(outputs, **run(onnxruntime.InferenceSession(model), dict(np.load(inputs))))
+    except (ValueError, InvalidArgument) as error:
+        sys.exit(f"{error}\n{inputs} must hold one sample, in the source's shapes and types.")

@@ -9,6 +9,7 @@ from itertools import count
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 
 def run(session: onnxruntime.InferenceSession, sequences: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -24,6 +25,15 @@ def run(session: onnxruntime.InferenceSession, sequences: dict[str, np.ndarray])
             return array
         shape, perm = layouts[name]["source_shape"], layouts[name]["perm"]
         return array.reshape([shape[axis] for axis in perm]).transpose(np.argsort(perm))
+
+    declared = {each.name: each.shape for each in session.get_inputs()}
+    for name, each in stream["inputs"].items():
+        if name not in sequences:
+            raise ValueError(f"{name} is missing")
+        shape, given = list(layouts[name]["source_shape"] if name in layouts else declared[name]), sequences[name].shape
+        shape[each["axis"]] = "any"
+        if len(given) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, given, strict=True)):
+            raise ValueError(f"{name} must have shape {shape}, not {list(given)}")
 
     # States and flags start as zeros, or as their zero points.
     feed = {name: to_lowered(name, array) for name, array in sequences.items() if name not in stream["inputs"]}
@@ -66,4 +76,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
     model, inputs, outputs = sys.argv[1:]
-    np.savez(outputs, **run(onnxruntime.InferenceSession(model), dict(np.load(inputs))))
+    try:
+        np.savez(outputs, **run(onnxruntime.InferenceSession(model), dict(np.load(inputs))))
+    except (ValueError, InvalidArgument) as error:
+        sys.exit(f"{error}\n{inputs} must hold one sequence, in the source's shapes and types.")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -67,3 +69,26 @@ def test_the_host_feeds_a_lowered_model_without_convlower(model, layout):
     done = python("-X", "importtime", EXAMPLES / "host.py", "lowered.onnx", "in.npz", "out.npz")
     assert "onnxruntime" in done.stderr and "| convlower" not in done.stderr
     assert_close(np.load("out.npz")["y"], run(model, noise(model))["y"])
+
+
+SEVERAL_SAMPLES = {
+    "along an extra axis": lambda x: {"x": np.stack([x, x])},
+    "along the batch": lambda x: {"x": np.concatenate([x, x])},
+}
+OTHER_MISFITS = {"float64": lambda x: {"x": x.astype(np.float64)}, "another name": lambda x: {"input": x}}
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 4, 8), (1, 3, 4, 6, 8)], ids=["as it was", "rearranged"])
+@pytest.mark.parametrize("program", ["host", "chain", "stream"])
+def test_data_that_is_not_one_sample_is_told_so(program, shape, monkeypatch):
+    net = Net()
+    model = net.model(net.conv(net.input(*shape), 4, 3, *[2] * (len(shape) - 2)))
+    options = {"host": {}, "chain": {"split": True}, "stream": {"stream": "x:2"}}[program]
+    convlower.compile(model, "npu", verify=False, **options).save("result")
+    monkeypatch.setattr(sys, "argv", [program, "result", "in.npz", "out.npz"])
+    for case, data in (SEVERAL_SAMPLES | OTHER_MISFITS).items():
+        np.savez("in.npz", **data(noise(model)["x"]))
+        with pytest.raises(SystemExit, match=r"in\.npz must hold one (sample|sequence)") as stop:
+            runpy.run_path(str(EXAMPLES / f"{program}.py"), run_name="__main__")
+        if case in SEVERAL_SAMPLES:
+            assert re.search(r"x must have shape|input: x", stop.value.code), case
