@@ -12,7 +12,7 @@ from convlower.graph.ops import RANDOM
 from convlower.layers.quantization import dequantized
 from convlower.onnx_io import limits, operands
 from convlower.onnx_io.partial_sizes import PartialSizes
-from convlower.onnx_io.runtime import RunError, Session
+from convlower.onnx_io.runtime import RunError, Session, would_crash
 from convlower.onnx_io.schemas import operand_positions, schema
 from convlower.onnx_io.stored import StoredModel
 
@@ -84,7 +84,7 @@ class Folder:
     def _evaluate(self, node: Node, proto: NodeProto, opset: int, data: Sequence[Array]) -> list[Array] | None:
         if node.op == "Identity":
             return list(data)
-        if not _worth_folding(node):
+        if not _worth_folding(node) or would_crash(node):
             return None
         self._charge(node)
         # The oldest opset with this very operator, since onnxruntime may not load the model's own.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
-from convlower.graph.ir import Array, Names
+from convlower.graph.ir import Array, Names, Node
 from convlower.onnx_io.old_average_pool import AFFECTED_OPSETS, respell_average_pools
 from convlower.onnx_io.stored import StoredModel, nested_graphs, nested_nodes
 
@@ -19,6 +19,11 @@ _NEWEST_IR_FOR_ALL_RUNTIMES = 10
 
 class RunError(Exception):
     """onnxruntime refused a model or its inputs."""
+
+
+def would_crash(node: Node) -> bool:
+    """onnxruntime reads the first element of each map that it normalises, and the process ends if there is none."""
+    return node.op == "InstanceNormalization" and not node.domain and 0 in (node.operands[0].shape or ())[2:]
 
 
 class Session:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convlower.errors import VerificationError
-from convlower.graph.ir import conforms
+from convlower.graph.ir import UNKNOWN, conforms
 from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.reading import true_inputs
 from convlower.onnx_io.stored import StoredModel
@@ -43,18 +43,21 @@ def require_true_declarations(
 ) -> None:
     """A declaration that is false in the source too is no fault of the lowering."""
     inherited = _misdeclared(source, want)
-    for name, fault in _misdeclared(lowered, got).items():
+    # An input's size of 0 may stand for any size, and is tried as such. Then so do the 0s that follow from it.
+    zero_is_open = any(0 in (read_type(info.type)[1] or ()) for info in true_inputs(lowered))
+    for name, fault in _misdeclared(lowered, got, zero_is_open).items():
         if name not in inherited:
             raise VerificationError(f"the lowered model declares {name!r} as {fault}")
 
 
-def _misdeclared(model: StoredModel, arrays: Mapping[str, Any]) -> dict[str, str]:
+def _misdeclared(model: StoredModel, arrays: Mapping[str, Any], zero_is_open: bool = False) -> dict[str, str]:
     faults = {}
     for info in (*true_inputs(model), *model.skeleton.graph.output):
         if isinstance(array := arrays.get(info.name), np.ndarray):
             dtype, shape = read_type(info.type)
+            allowed = tuple(size or UNKNOWN for size in shape) if shape and zero_is_open else shape
             if dtype is not None and dtype != array.dtype:
                 faults[info.name] = f"{dtype}, but it is {array.dtype}"
-            elif not conforms(array.shape, shape):
+            elif not conforms(array.shape, allowed):
                 faults[info.name] = f"{list(shape or ())}, but it is {list(array.shape)}"
     return faults

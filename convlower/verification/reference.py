@@ -12,6 +12,7 @@ from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.io_record import arrangements
 from convlower.onnx_io.qlinear import unsaturated
 from convlower.onnx_io.reading import frozen_inputs, read_graph, true_inputs
+from convlower.onnx_io.runtime import would_crash
 from convlower.onnx_io.stored import StoredModel
 from convlower.verification import variants
 from convlower.verification.feeds import Feed
@@ -63,6 +64,7 @@ class Reference:
             graph = read_graph(model, shapes)
             variants.give_explicit_pads(graph)
             require_room(graph)
+            _require_no_crash(graph)
             self._last = dict(shapes), Sized(Cutter(model), graph)
         return self._last[1]
 
@@ -87,3 +89,10 @@ class Reference:
                 data = self.source.array_of(tensor)
                 values.append(Value(tensor.name, data.dtype, read_type(inputs[tensor.name].type)[1], default=data))
         return values
+
+
+def _require_no_crash(graph: Graph) -> None:
+    if node := next(filter(would_crash, graph.walk()), None):
+        raise VerificationError(
+            f"onnxruntime could not run the source: it crashes on {node.name} ({node.op}), whose input is empty"
+        )

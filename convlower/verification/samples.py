@@ -16,6 +16,7 @@ from convlower.errors import InputError, VerificationError
 from convlower.graph.ir import UNKNOWN, Array, Graph, Value, conforms
 from convlower.graph.ops import Trait, has
 from convlower.layers import windows
+from convlower.onnx_io.inference import read_type
 from convlower.onnx_io.runtime import RunError, Session
 from convlower.onnx_io.stored import StoredModel, nested_graphs
 from convlower.verification.feeds import (
@@ -106,7 +107,8 @@ def _noise_of_guessed_shapes(reference: Reference, inputs: Sequence[Value], size
     """The shapes are ours, so what is wrong at one of them is no news for the user."""
     guesses = [[replace(value, shape=shape_at(value, size)) for value in inputs] for size in sizes]
     any_valid, with_nan = False, None
-    for guess, graph in _valid(reference, chain(guesses, _shaped_like_constants(reference.source, inputs, sizes[0]))):
+    others = (each(reference.source, inputs, sizes[0]) for each in (_shaped_like_constants, _empty_as_declared))
+    for guess, graph in _valid(reference, chain(guesses, *others)):
         any_valid = True
         for feed in (spread_over_ranges(noise, graph) for noise in noise_feeds(guess)):
             with suppress(VerificationError):
@@ -135,6 +137,14 @@ def _shaped_like_constants(source: StoredModel, inputs: Sequence[Value], size: i
         if fixed := [name for name, tail in tails.items() if UNKNOWN in tail and conforms(constant, tail)]:
             shapes |= {name: (*shapes[name][:-rank], *constant) for name in fixed}
             yield [replace(value, shape=shapes[value.name]) for value in inputs]
+
+
+def _empty_as_declared(source: StoredModel, inputs: Sequence[Value], size: int) -> Iterator[list[Value]]:
+    """A declared 0 is taken at its word only when nothing else runs, since an empty input tests little."""
+    declared = {info.name: read_type(info.type)[1] or () for info in source.skeleton.graph.input}
+    empty = {name: tuple(size if n == UNKNOWN else n for n in shape) for name, shape in declared.items() if 0 in shape}
+    if empty:
+        yield [replace(value, shape=empty.get(value.name, shape_at(value, size))) for value in inputs]
 
 
 def _valid(reference: Reference, guesses: Iterable[list[Value]]) -> Iterator[tuple[list[Value], Graph]]:
