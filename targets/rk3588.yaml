@@ -157,8 +157,10 @@ ops:
     tiles: false
     npu_if:
       - {input.rank: {max: 3}, input.shape: *side}
-      - {input.rank: [4], input.positions: {max: 1024}, input.shape: *side}
-      - {input.rank: [4], "perm[0]": [0], input.positions: {max: 4096}, input.shape: {max: 1024}}
+      - {input.rank: [4], "perm[0]": [1, 2, 3], input.positions: {max: 1024}, input.shape: *side}
+      - {input.rank: [4], input.positions: {max: 1024}, input.shape: *side, output.positions: {max: 65536}}
+      - {input.rank: [4], "perm[0]": [0], input.positions: {max: 4096}, input.shape: {max: 1024},
+         output.positions: {max: 65536}}
       - {input.rank: [4], "perm[0]": [2, 3], input.positions: *side}
       - {"perm[0]": [0], "perm[1]": [3], "perm[2]": [1]}
       - {"perm[0]": [0], "perm[1]": [2], "perm[2]": [3], input.shape: *side, output.positions: {max: 65535}}

@@ -344,6 +344,24 @@ def test_rows_that_are_too_wide_together_move_in_two_steps(shape, pieces, result
     assert done.report.host == [] and ops(done.model)["Transpose"] == 2
 
 
+@pytest.mark.parametrize(
+    "shape, perm, on_host",
+    [
+        ((1, 64, 1, 1024), [0, 2, 3, 1], False),
+        ((1, 96, 1, 683), [0, 2, 3, 1], True),
+        ((1, 96, 2, 1024), [0, 2, 3, 1], True),
+        ((1, 1024, 64, 64), [0, 2, 3, 1], False),
+        ((1, 128, 1024, 1), [0, 3, 2, 1], True),
+        ((1, 128, 1024, 1), [0, 3, 1, 2], False),
+        ((128, 2, 1024, 1), [1, 3, 0, 2], False),
+    ],
+)
+def test_rk3588_moves_the_channels_last_only_into_a_small_map(shape, perm, on_host):
+    """As rknn-toolkit2 2.5.0 places each of these."""
+    model = single(lambda net, x: net.Transpose(x, perm=perm), shape)
+    assert bool(convlower.place(model, "rk3588").host) == on_host
+
+
 def test_rk3588_reshapes_nothing_behind_a_large_instance_norm():
     net = Net()
     y = net.Relu(net.InstanceNormalization(net.input(1, 2, 16, 32, 32), [1.0, 2.0], [0.0, 1.0]))
