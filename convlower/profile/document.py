@@ -100,7 +100,7 @@ def _parse_text(text: str, file: str) -> Entry:
     try:
         documents = [node for node in yaml.compose_all(text, _Loader) if not _is_null(node)]
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, file) from None
+        raise _syntax_error(error, text, file) from None
     except yaml.reader.ReaderError as error:
         raise ProfileError(f"{file}: not text: {error.reason}, as at byte {error.position}") from None
     except RecursionError:
@@ -119,13 +119,16 @@ def _error_at(file: str, line: int, message: str) -> ProfileError:
     return Entry("", file, line).error(message)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, file: str) -> ProfileError:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> ProfileError:
     message = f"not valid YAML: {error.problem}"
     if error.context_mark:
         message += f" {error.context} from line {error.context_mark.line + 1}"
     if "cannot start any token" in message:
         message += "; quote text that starts with a symbol"
-    return _error_at(file, error.problem_mark.line + 1 if error.problem_mark else 1, message)
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if pasted.has_curly_quotes(text, line):
+        message += "; this line has curly quotes, and YAML takes only straight ones"
+    return _error_at(file, line, message)
 
 
 class _Loader(yaml.composer.Composer, yaml.CBaseLoader):

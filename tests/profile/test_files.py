@@ -80,6 +80,8 @@ def test_own_keys_and_earlier_merges_win(load):
         ("Here it is:\n```yaml\nname: a\n```\n", "line 2: a Markdown code fence"),
         ("```yaml\nname: a\n```\nopset: [11]\n", "line 1: a Markdown code fence"),
         ("```yaml\nname: a\nopset: 3\n```", "line 3: opset: "),
+        ("conv:\r\tpad: [0]\r\tpad: [1]\r", "line 3: conv.pad: repeated key"),
+        ("ops:\n  Div: {npu_if: {\u201cinput[1].constant\u201d: true}}\n", "this line has curly quotes"),
         ("name: a\x07b\n", "control characters"),
         ("opset: [1\nname: a\n", "from line 1"),
         ("name: !custom a\n", "no tags"),
