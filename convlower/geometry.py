@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import gcd
 
@@ -245,14 +246,18 @@ class Blocking:
         return self.axis.kernel * self.inputs > self.source.kernel
 
     def table(self) -> TapTable:
-        tap_at = {t * self.source.dilation + self.slack: t for t in range(self.source.kernel)}
-        places = [t * self.inputs * self.axis.dilation for t in range(self.axis.kernel)]
-        return tuple(
-            tuple(
-                tuple(tap_at.get(at + p - r * self.source.stride, NO_TAP) for at in places) for p in range(self.inputs)
-            )
-            for r in range(self.outputs)
-        )
+        return _table_of(self)
+
+
+@lru_cache(maxsize=256)  # A search meets each blocking of one axis again with every blocking of the others.
+def _table_of(blocking: Blocking) -> TapTable:
+    source, inputs = blocking.source, blocking.inputs
+    tap_at = {t * source.dilation + blocking.slack: t for t in range(source.kernel)}
+    places = [t * inputs * blocking.axis.dilation for t in range(blocking.axis.kernel)]
+    return tuple(
+        tuple(tuple(tap_at.get(at + p - r * source.stride, NO_TAP) for at in places) for p in range(inputs))
+        for r in range(blocking.outputs)
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -40,7 +41,12 @@ class TapMask:
 
     def rearranged(self, tables: Sequence[TapTable]) -> TapMask | None:
         """A new tap is used if any of its phases holds a tap that is."""
-        used = self.used
-        for axis, table in enumerate(tables):
-            used = np.asarray(take_taps(used, np.array(table), axis).any(axis=(axis, axis + 1)))
-        return TapMask.of(used)
+        return _rearranged(self, tuple(tables))
+
+
+@lru_cache(maxsize=256)  # Layers that differ only in their channels, or in their input's form, meet the same tables.
+def _rearranged(mask: TapMask, tables: tuple[TapTable, ...]) -> TapMask | None:
+    used = mask.used
+    for axis, table in enumerate(tables):
+        used = np.asarray(take_taps(used, np.array(table), axis).any(axis=(axis, axis + 1)))
+    return TapMask.of(used)
