@@ -37,6 +37,7 @@ from .windows import (
     strides,
     strips,
     transposed,
+    winograd,
 )
 
 _ON_THE_WHOLE_GRAPH = (
@@ -49,6 +50,7 @@ _ON_THE_WHOLE_GRAPH = (
 
 _FOR_WINDOWS = (
     gaps.skip_gaps,
+    winograd.frames_in_pairs,
     axes.add_unit_axis,
     axes.merge_axes,
     axes.fold_batch,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from convlower.build.builder import Builder
 
 # Weights divided by more than this lose digits in float16, so a plan that keeps the sum in one Conv goes first.
-_HARMLESS_HEADROOM = 16
+HARMLESS_HEADROOM = 16
 
 
 def add_up(b: Builder, conv: Conv, pieces: Iterable[tuple[Conv, Tensor]]) -> Tensor:
@@ -27,7 +27,7 @@ def add_up(b: Builder, conv: Conv, pieces: Iterable[tuple[Conv, Tensor]]) -> Ten
     pieces = [(piece, x) for piece, x in pieces if not piece.is_zero] or pieces[:1]
     if len(pieces) == 1:
         return b.apply(*pieces[0])
-    if conv.headroom > _HARMLESS_HEADROOM:
+    if conv.headroom > HARMLESS_HEADROOM:
         b.sink.note_inexact_sum(calibrated=False)
     terms = []
     for index, (piece, x) in enumerate(pieces):

@@ -16,7 +16,7 @@ from convlower.layers.taps import TapMask
 
 # `mean` counts padding as zeros; `inner_mean` divides by the number of real inputs under the window.
 PoolKind = Literal["max", "mean", "inner_mean"]
-_LARGEST_HALF = 65504.0
+LARGEST_HALF = 65504.0
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,7 @@ class Conv(Layer):
 
     tap_mask: TapMask | None = None  # Which taps have any weight, unless all do.
     headroom: int = 1  # Its partial sums are within float16's range once they are divided by this.
+    input_range: Range | None = field(default=None, compare=False)  # Of a source layer that runs in float16.
     filters: Filters | None = field(default=None, compare=False)
     biased: bool = field(default=True, compare=False)
     zero_filled: bool = field(default=False, compare=False)  # A rewrite put zeros where real inputs meet them.
@@ -199,11 +200,11 @@ class Conv(Layer):
         A part is at most the magnitudes of its own terms, and at most the whole plus those of the other terms.
         """
         assert self.filters is not None
-        all_terms = self.filters.gain * min(x.magnitude, _LARGEST_HALF) + self.filters.largest_bias
-        largest_part = min(all_terms, (all_terms + _LARGEST_HALF) / 2)
-        if not _LARGEST_HALF < largest_part < _LARGEST_HALF**2 / 2:
-            return self  # There is room; or the factor would itself be past float16's range.
-        return replace(self, headroom=1 << ceil(log2(largest_part / _LARGEST_HALF)))
+        all_terms = self.filters.gain * min(x.magnitude, LARGEST_HALF) + self.filters.largest_bias
+        largest_part = min(all_terms, (all_terms + LARGEST_HALF) / 2)
+        if not LARGEST_HALF < largest_part < LARGEST_HALF**2 / 2:
+            return replace(self, input_range=x)  # There is room; or the factor would itself be past float16's range.
+        return replace(self, input_range=x, headroom=1 << ceil(log2(largest_part / LARGEST_HALF)))
 
     def within_range(self) -> Self:
         """The layer that gives this one's result over its `headroom`."""

@@ -184,4 +184,5 @@ def test_sound_that_the_device_takes_is_left_alone(profile):
 def test_the_taps_of_a_clip_are_gathered_once_for_all_its_frames(timed):
     net = Net()
     y = net.conv(net.input(1, 3, 24, 9, 14), 64, 3, 3, 5, 7, pads=[1, 2, 3] * 2, strides=[1, 2, 2])
-    assert plans(lowered(net.model(y), timed(habits=["concat_as_sum"]), twice=False)).startswith("7 columns gathered")
+    no_pairs = timed({"ops": ["Sub"], "cycles": {"start": 10**6}}, habits=["concat_as_sum"])
+    assert plans(lowered(net.model(y), no_pairs, twice=False)).startswith("7 columns gathered")
