@@ -194,8 +194,11 @@ class Axis:
         gap = self.dilation // dilation if self.kernel > 1 else 1
         return range(lead, lead + self.kernel * gap, gap)
 
-    def blocked(self, inputs: int, outputs: int) -> Blocking:
-        """Move each run of `inputs` positions, and each run of `outputs` results, into channels."""
+    def blocked(self, inputs: int, outputs: int, aligned: bool = False) -> Blocking:
+        """Move each run of `inputs` positions, and each run of `outputs` results, into channels.
+
+        If `aligned`, the first run starts where the input does, even where that takes a longer kernel.
+        """
         if inputs == outputs == 1:
             return Blocking(self, 1, 1, 0, 0, 0, self)
         reach = (outputs - 1) * self.stride + self.span
@@ -205,8 +208,8 @@ class Axis:
         slack = -self.pad_begin % inputs
         if count == 1 and size <= inputs:
             shift, kernel, begin, slack = 0, 1, 0, -self.pad_begin
-        elif ceil_div(reach + slack, inputs) == ceil_div(reach, inputs):
-            shift, kernel, begin = 0, ceil_div(reach, inputs), (self.pad_begin + slack) // inputs
+        elif aligned or ceil_div(reach + slack, inputs) == ceil_div(reach, inputs):
+            shift, kernel, begin = 0, ceil_div(reach + slack, inputs), (self.pad_begin + slack) // inputs
         else:
             shift, kernel, begin, slack = self.pad_begin, ceil_div(reach, inputs), 0, 0
         stride = max(outputs * self.stride // inputs, 1)

@@ -84,6 +84,8 @@ ops:
       - &five {<<: *three, kernel_shape: [5], pads: [2]}
       - {<<: *three, count_include_pad: false, strides: [1], "input.shape[1]": &whole_tile {min: 32}}
       - {<<: *five, count_include_pad: false, strides: [1], "input.shape[1]": *whole_tile}
+      - {<<: *three, count_include_pad: false, strides: [1], "input.shape[2]": &tall {min: 58}}
+      - {<<: *five, count_include_pad: false, strides: [1], "input.shape[2]": *tall}
       - {<<: *three, count_include_pad: false, input.rank: [5]}
       - {<<: *five, count_include_pad: false, input.rank: [5]}
       - {<<: *three, input.rank: [3], strides: [2], defaults: *strided}
@@ -238,17 +240,20 @@ ops:
   Mish: false
 
 avoid:
-  # These take many times the cycles that the rates predict.
-  - {ops: [DepthToSpace], when: {"output.shape[1]": {max: 31}}}
-  - ops: [Reshape]
-    when: {input.maker: [Conv], input.rank: [4], "input.shape[1]": {min: 256}, "output.shape[1]": {max: 31}}
+  # The tool has no cycles for a step along rows, and takes many times the rates' for one along columns.
+  - {ops: [Slice], unless: {steps: [1]}}
+  # On an oblong map it can take a thousand times as long.
+  - ops: [GlobalAveragePool]
+    unless: [{"input.shape[2]": {same_as: "input.shape[3]"}}, {input.positions: {max: 64}}]
+  # Some take twenty times the rates' cycles.
+  - {ops: [Transpose], when: [{"input.shape[0]": {min: 2}}, {"output.shape[0]": {min: 2}}]}
   # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
   - {ops: [AveragePool, Conv], when: {input.producer: [Pad]}}
 
 array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv makes about two passes a cycle
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
-  node_penalty: 4000  # chosen by trial: the rates make small nodes seem cheaper than they are
+  node_penalty: 1000  # chosen by trial: the rates make small nodes seem cheaper than they are
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
   error: 0.15
   reshape_moves_data: true
@@ -257,118 +262,198 @@ cost:
 timing:
   tile: {channels: 32, rows: 8, columns: 4}
   fused: [BatchNormalization, Clip, Relu]
-  habits: [patches_as_channels]
+  habits: [reshapes_untile, patches_as_channels]
   largest_kernel: 7
   rates:
-    - {ops: [Conv], when: {input.rank: [5], "input[1].shape[1]": [1], group: {min: 2}},
-       cycles: {start: 1140, compute: 0.0929, read: 0.076, write: 0.145, weight: 1.93}, error: 0.30}
-    - {ops: [Conv], when: {input.rank: [5], kernel_shape: {min: 5}},
-       cycles: {start: 138000, read: 0.399, weight: 0.294}, error: 0.80}
+    # Clips
+    - {ops: [Conv], when: {<<: &depthwise {"input[1].shape[1]": [1], group: {min: 2}}, input.rank: [5]},
+       cycles: {start: 11200, read: 0.0688, weight: 2.32}, error: 0.19}
+    - {ops: [Conv], when: {input.rank: [5], kernel_shape: [1], strides: [1]},
+       cycles: {start: 7840, compute: 0.683, read: 0.00781, write: 0.0173, weight: 0.0247}, error: 0.21}
+    - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}, strides: [1], "input.shape[1]": &thin {max: 4}},
+       cycles: {start: 14300, compute: 0.148, read: 0.00781, weight: 3.82}, error: 0.32}
+    - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}, strides: [1]},
+       cycles: {start: 9090, compute: 0.231, read: 0.00781, weight: 0.0535}, error: 0.24}
+    - {ops: [Conv], when: {input.rank: [5], strides: [1]},
+       cycles: {start: 7070, compute: 0.92, read: 0.0367}, error: 0.29}
+    - {ops: [Conv], when: [{input.rank: [5], "strides[1]": [1]}, {input.rank: [5], "strides[2]": [1]}],
+       cycles: {start: 33300, compute: 0.469, read: 0.0275, write: 0.449, weight: 0.103}, error: 0.19}
+    - {ops: [Conv], when: {input.rank: [5], "input.shape[1]": *thin},
+       cycles: {start: 11100, compute: 0.546, read: 0.0777, weight: 5.25}, error: 0.39}
+    - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}},
+       cycles: {start: 11700, compute: 0.813, read: 0.0467}, error: 0.20}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 10000, compute: 0.297, read: 0.047, weight: 0.0332}, error: 0.31}
-    - {ops: [Conv], when: [{input.rank: [3], kernel_shape: [1]}, {input.rank: [4], "input.shape[2]": [1], kernel_shape: [1]}],
-       cycles: {start: 5070, read: 0.00781, write: 0.0177, weight: 0.0418}, error: 0.18}
-    - {ops: [Conv], when: [{input.rank: [3], strides: [1]}, {input.rank: [4], "input.shape[2]": [1], strides: [1]}],
-       cycles: {start: 2040, compute: 0.147, read: 0.049, write: 0.0186}, error: 0.61}
-    - {ops: [Conv], when: [{input.rank: [3]}, {"input.shape[2]": [1]}],
-       cycles: {start: 11700, compute: 0.888, read: 0.017, weight: 0.0169}, error: 0.64}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1], dilations: [1]},
-       cycles: {compute: 0.239, read: 0.00781}, error: 0.18}
-    - {ops: [Conv], when: {kernel_shape: {max: 7}, "input[1].shape[1]": [1], group: {min: 2}, strides: [1]},
-       cycles: {start: 155, read: 0.00781, write: 0.108}, error: 1.41}
+       cycles: {start: 168000, read: 0.00781, weight: 0.375}, error: 0.51}
+    # Sequences
+    - {ops: [Conv], when: {"strides[-1]": {min: 2}, "input.shape[1]": *thin},
+       unless: &map {input.rank: [4], "input.shape[2]": {min: 2}},
+       cycles: {start: 3270, compute: 0.453, read: 0.0111, write: 0.0247}, error: 0.19}
+    - {ops: [Conv], when: {"strides[-1]": {min: 2}}, unless: *map,
+       cycles: {start: 5080, compute: 0.73, read: 0.0669}, error: 0.39}
+    - {ops: [Conv], when: {"kernel_shape[-1]": {min: 9}, input.positions: {max: 640}}, unless: *map,
+       cycles: {start: 8340, compute: 0.268, read: 0.0444, write: 0.00812}, error: 0.22}
+    - {ops: [Conv], when: {"kernel_shape[-1]": {min: 9}}, unless: *map,
+       cycles: {read: 0.0426, write: 0.158}, error: 0.23}
+    - {ops: [Conv], when: {kernel_shape: [1], input.positions: {max: 640}}, unless: *map,
+       cycles: {read: 0.00792, write: 0.0362, weight: 0.0225}, error: 0.19}
+    - {ops: [Conv], when: {input.positions: {max: 128}}, unless: *map,
+       cycles: {compute: 0.294, read: 0.0416, write: 0.0572, weight: 0.0951}, error: 0.19}
+    - {ops: [Conv], when: {kernel_shape: [1]}, unless: *map,
+       cycles: {start: 20400, read: 0.00781, write: 0.00317}, error: 0.19}
+    - {ops: [Conv], when: {dilations: [1]}, unless: *map,
+       cycles: {read: 0.042, write: 0.042, weight: 0.301}, error: 0.25}
+    - {ops: [Conv], unless: *map,
+       cycles: {start: 941, read: 0.0295, write: 0.068, weight: 0.834}, error: 0.19}
+    - {ops: [Conv], when: {"input.shape[3]": [1]},
+       cycles: {start: 1800, compute: 1.75, read: 0.21}, error: 0.46}
+    # Maps
+    - {ops: [Conv], when: {<<: *depthwise, kernel_shape: {max: 7}, strides: [1], dilations: [1]},
+       cycles: {compute: 0.224, read: 0.0101, write: 0.00204}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 6260, compute: 0.172, read: 0.00781, weight: 1.06}, error: 0.18}
-    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, input.positions: {max: 4096}, strides: [1]},
-       cycles: {start: 112, compute: 0.23, read: 0.0641, weight: 0.0819}, error: 0.20}
-    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": {max: 4}, strides: [1], dilations: [1]},
-       cycles: {start: 26200, compute: 0.126, read: 0.00781, write: 0.00321, weight: 3.96}, error: 0.18}
+       cycles: {start: 6630, compute: 0.144, read: 0.0228, weight: 1.58}, error: 0.19}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": *thin, input.positions: {max: 4096}, strides: [1]},
+       cycles: {start: 1450, compute: 0.0783, read: 0.071, weight: 0.331}, error: 0.25}
+    - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": *thin, strides: [1], dilations: [1]},
+       cycles: {start: 16500, compute: 0.101, read: 0.00781, write: 0.0169, weight: 2.4}, error: 0.19}
+    - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {min: 2}, kernel_shape: {max: 8}, strides: [1], dilations: [1]},
+       cycles: {compute: 0.282, read: 0.00781, weight: 0.187}, error: 0.31}
+    - {ops: [Conv], when: {kernel_shape: [1], strides: [1]},
+       cycles: {start: 1180, read: 0.018, write: 0.0134, weight: 0.0516}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {start: 845, compute: 0.188, read: 0.00781, write: 0.0233, weight: 0.0296}, error: 0.38}
+       cycles: {start: 316, compute: 0.2, read: 0.00781, write: 0.0148, weight: 0.0443}, error: 0.19}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
-       cycles: {start: 2950, read: 0.00781, write: 0.215, weight: 0.045}, error: 0.18}
+       cycles: {read: 0.00781, write: 0.23, weight: 0.0289}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": [3], kernel_shape: {max: 9}, strides: [1]},
-       cycles: {start: 28700, read: 0.297}, error: 0.19}
+       cycles: {start: 39400, read: 0.13, write: 0.164}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
-       cycles: {start: 188000, compute: 0.839, read: 0.011}, error: 0.18}
-    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [1]},
-       cycles: {start: 51100, compute: 0.706, read: 0.452, weight: 3.71}, error: 0.22}
+       cycles: {start: 72200, compute: 0.558, read: 0.55, weight: 7.12}, error: 0.19}
+    - {ops: [Conv], when: {"input.shape[1]": *thin, strides: [1]},
+       cycles: {start: 63900, compute: 0.853, read: 0.264, weight: 4.77}, error: 0.19}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 71500, read: 0.00781, write: 1.16}, error: 0.35}
-    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, kernel_shape: {max: 3}},
-       cycles: {start: 4190, compute: 0.424, read: 0.0396}, error: 0.20}
+       cycles: {start: 86100, compute: 0.193, read: 0.00781, write: 0.813, weight: 0.0647}, error: 0.26}
+    - {ops: [Conv], when: [{"dilations[0]": {min: 2}}, {"dilations[1]": {min: 2}}],
+       cycles: {start: 1.98e+08, read: 0.00781}, error: 0.19}
+    - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {min: 2}},
+       cycles: {read: 0.00781, write: 1.29}, error: 0.25}
+    - {ops: [Conv], when: {"strides[0]": [1], "input.shape[1]": *thin},
+       cycles: {start: 7320, compute: 0.478, read: 0.00781, write: 0.0745}, error: 0.33}
+    - {ops: [Conv], when: {"strides[0]": [1], kernel_shape: {max: 4}},
+       cycles: {start: 4990, compute: 0.481, read: 0.14, weight: 0.215}, error: 0.20}
+    - {ops: [Conv], when: {"strides[0]": [1]},
+       cycles: {start: 3410, compute: 0.533, read: 0.152, weight: 0.171}, error: 0.19}
+    - {ops: [Conv], when: {"strides[1]": [1]},
+       cycles: {start: 865, compute: 0.587, read: 0.046, weight: 0.538}, error: 0.44}
+    - {ops: [Conv], when: {"input.shape[1]": *thin, kernel_shape: {max: 3}, input.positions: {max: 2500}},
+       cycles: {start: 3940, read: 0.00781, write: 0.0622, weight: 2.24}, error: 0.19}
+    - {ops: [Conv], when: {"input.shape[1]": *thin, kernel_shape: {max: 3}},
+       cycles: {start: 8710, compute: 0.202, read: 0.0415, weight: 1.56}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
-       cycles: {start: 7250, compute: 0.554, read: 0.0208}, error: 0.23}
-    - {ops: [Conv], when: {"input.shape[1]": {max: 4}, strides: [2]},
-       cycles: {start: 3960, compute: 0.598, read: 0.0531}, error: 0.19}
-    - {ops: [Conv], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 1140, compute: 0.038, read: 0.0776, write: 0.0533}, error: 0.70}
-    - {ops: [Conv], cycles: {start: 9900, compute: 0.744, read: 0.00781, write: 0.0102, weight: 0.0291}, error: 0.38}
+       cycles: {start: 6070, compute: 0.679, read: 0.0516}, error: 0.31}
+    - {ops: [Conv], when: {"input.shape[1]": *thin, strides: [2]},
+       cycles: {start: 4670, compute: 0.664, read: 0.0417}, error: 0.21}
+    - {ops: [Conv], when: {"input.shape[1]": *thin},
+       cycles: {start: 4810, read: 0.0861}, error: 0.36}
+    - {ops: [Conv], cycles: {start: 8780, compute: 0.634, read: 0.0143, write: 0.00533, weight: 0.00391}, error: 0.34}
+    # Other layers
     - {ops: [ConvTranspose], when: {input.rank: [5]},
-       cycles: {start: 40400, compute: 3.86, read: 0.00781, write: 0.09, weight: 0.227}, error: 0.37}
-    - {ops: [ConvTranspose], cycles: {compute: 0.471, read: 0.0267, write: 0.0284, weight: 0.172}, error: 0.18}
-    - {ops: [Gemm, MatMul], cycles: {start: 23400, compute: 2.47, read: 0.102, weight: 2.58}, error: 0.18}
+       cycles: {start: 39300, compute: 4.41, read: 0.00781, write: 0.156, weight: 0.252}, error: 0.34}
+    - {ops: [ConvTranspose], cycles: {start: 6170, compute: 0.365, read: 0.00781, write: 0.018, weight: 0.1}, error: 0.19}
+    - {ops: [Gemm, MatMul], when: {input.rank: [2]},
+       cycles: {read: 0.00781, weight: 0.0175}, error: 0.19}
+    - {ops: [Gemm, MatMul], cycles: {start: 24200, compute: 2.77, read: 0.106, weight: 2.14}, error: 0.19}
+    - {ops: [AveragePool], when: {input.rank: [5]},
+       cycles: {start: 4680, compute: 0.00838, read: 0.00781}, error: 0.93}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 8510, compute: 0.00479, read: 0.0867, weight: 0.02}, error: 4.83}
+       cycles: {start: 4820, read: 0.0906}, error: 0.19}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {start: 11900, read: 0.0252, weight: 0.02}, error: 1.91}
+       cycles: {start: 2350, read: 0.0723}, error: 0.97}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 948, read: 0.0911, weight: 0.02}, error: 0.82}
+       cycles: {start: 4590, read: 0.0216}, error: 0.31}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
-       cycles: {start: 337000, compute: 7.98, read: 0.00781, weight: 0.02}, error: 0.18}
+       cycles: {start: 240000, compute: 9.26, read: 0.00781}, error: 0.19}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 42000, compute: 0.232, read: 0.00781, weight: 0.02}, error: 0.70}
+       cycles: {start: 34300, compute: 0.407, read: 0.00781}, error: 0.50}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 38200, compute: 0.122, read: 0.0595, weight: 0.02}, error: 1.34}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 85600, read: 0.00781, weight: 0.02}, error: 4.25}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 1.57}
-    - {ops: [Resize], cycles: {start: 4940, read: 0.00781, write: 0.0591}, error: 0.56}
+       cycles: {start: 40500, compute: 0.127, read: 0.0153, write: 0.00518}, error: 0.34}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 1770, compute: 0.388, read: 0.00781}, error: 3.30}
+    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 0.19}
+    - {ops: [Resize], cycles: {start: 6800, read: 0.00781, write: 0.0403}, error: 0.34}
+    - {ops: [InstanceNormalization], when: {"input.shape[1]": *thin},
+       cycles: {start: 3280, read: 0.0816, write: 0.03}, error: 0.19}
+    - {ops: [InstanceNormalization], cycles: {start: 2620, read: 0.111, write: 0.03}, error: 0.19}
+    - {ops: [LeakyRelu, PRelu], cycles: {read: 0.00781, write: 0.00568}, error: 1.42}
+    # Moves
+    - {ops: [Concat, Pad, Slice, Split], when: {input.rank: [3], steps: [1]},
+       cycles: {read: 0.00781}, error: 3.35}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {compute: 0.5, read: 0.00781, write: 0.0824}, error: 0.39}
+       cycles: {start: 897, read: 0.00781}, error: 0.19}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {start: 624, read: 0.00781, write: 0.0185}, error: 0.18}
+       cycles: {start: 1330, read: 0.0167}, error: 0.19}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {read: 0.00781}, error: 0.18}
-    - {ops: [Slice], cycles: {start: 8350, read: 0.00781, write: 0.346}, error: 1.34}
+       cycles: {read: 0.024, write: 0.024}, error: 0.19}
+    - {ops: [Slice], when: {axes: [2]},
+       cycles: {start: 3870, read: 0.00781}, error: 1.45}
+    - {ops: [Slice], cycles: {read: 0.00781, write: 1.8}, error: 1.60}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {read: 0.00781}, error: 0.32}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 2.33}
-    - {ops: [Pad], cycles: {start: 2830, read: 0.00781, write: 0.196}, error: 0.23}
-    - {ops: [DepthToSpace], cycles: {start: 4620, compute: 0.127, read: 0.00781, write: 0.0207}, error: 0.67}
-    - {ops: [SpaceToDepth], when: {"input.shape[1]": [1], blocksize: [2]},
-       cycles: {compute: 0.5, read: 0.404}, error: 0.18}
-    - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}, blocksize: [2]},
-       cycles: {compute: 0.5, read: 0.00781}, error: 0.18}
-    - {ops: [SpaceToDepth], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 3530, compute: 0.5, read: 0.00781}, error: 0.47}
-    - {ops: [SpaceToDepth], cycles: {start: 4340, read: 0.103}, error: 0.44}
-    - {ops: [Transpose], when: [{"input.shape[1]": {max: 4}}, {"output.shape[1]": {max: 4}}],
-       cycles: {read: 0.00866, write: 0.028}, error: 1.02}
+       cycles: {read: 0.017}, error: 0.40}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 1.70}
+    - {ops: [Pad], cycles: {start: 2380, read: 0.00781, write: 0.176}, error: 0.19}
+    - {ops: [DepthToSpace], when: {"output.shape[1]": {max: 4}},
+       cycles: {start: 813, compute: 0.193, read: 0.00781}, error: 0.84}
+    - {ops: [DepthToSpace], cycles: {start: 9690, read: 0.256}, error: 0.28}
+    - {ops: [SpaceToDepth], when: {input.producer: [Pad]},
+       cycles: {start: 3050, read: 0.112, write: 0.185}, error: 0.20}
+    - {ops: [SpaceToDepth], when: {input.maker: {none_of: [none, Concat, Reshape, Slice, Split]}, blocksize: [2]},
+       cycles: {start: 5550, read: 0.0351, write: 0.0314}, error: 0.25}
+    - {ops: [SpaceToDepth], when: {"input.shape[1]": *thin, blocksize: [2]},
+       cycles: {start: 1860, read: 0.00781}, error: 0.26}
+    - {ops: [SpaceToDepth], when: {"input.shape[1]": *thin},
+       cycles: {start: 3250, read: 0.00781}, error: 0.23}
+    - {ops: [SpaceToDepth], cycles: {start: 4960, read: 0.079, write: 0.0855}, error: 0.19}
+    - {ops: [Reshape, Transpose], when: [{"input.shape[0]": {min: 2}}, {"output.shape[0]": {min: 2}}],
+       cycles: {read: 0.00781, write: 0.211}, error: 1.76}
+    - {ops: [Transpose], when: [{"input.shape[1]": *thin}, {"output.shape[1]": {max: 4}}],
+       cycles: {read: 0.00781}, error: 1.39}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 3440, read: 0.00781}, error: 0.18}
-    - {ops: [Transpose], cycles: {start: 5860, read: 0.107, write: 0.0223}, error: 0.56}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 7200, read: 0.181}, error: 0.57}
-    - {ops: [Reshape], when: {input.rank: [5], "input.shape[2]": {min: 2}, input.producer: {none_of: [none]}},  # a guess
-       cycles: {start: 20000, read: 0.3, write: 0.3}, error: 1.72}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], when: {"input.shape[1]": {max: 64}},
-       cycles: {start: 7750, read: 0.00785, write: 0.0919}, error: 0.97}
-    - {ops: [Flatten, Reshape, Squeeze, Unsqueeze], cycles: {start: 41800, read: 0.0159, write: 0.363}, error: 0.20}
-    - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 512}},
-       cycles: {read: 0.0153, write: 0.0787}, error: 0.33}
-    - {ops: [Add, Max, Mul, Sub], cycles: {start: 2470, read: 0.00781, write: 0.0189}, error: 1.63}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 1180, read: 0.00781}, error: 0.47}
+       cycles: {start: 1950, read: 0.00781}, error: 1.39}
+    - {ops: [Transpose], cycles: {start: 2060, read: 0.145}, error: 0.42}
+    - {ops: &reshapes [Flatten, Reshape, Squeeze, Unsqueeze], when: {input.maker: [none]},
+       cycles: {start: 961, read: 0.482, write: 0.03}, error: 0.35}
+    - {ops: *reshapes, when: {output.rank: [3], "output.shape[1]": {same_as: "input.shape[1]"}},
+       cycles: {read: 0.00781, write: 0.459}, error: 0.53}
+    - {ops: *reshapes, when: {"output.shape[1]": {same_as: "input.shape[1]"}},
+       cycles: {start: 11800, read: 0.00781, write: 0.147}, error: 0.52}
+    - {ops: *reshapes, when: {output.rank: [5], "output.shape[2]": {min: 2}},
+       cycles: {read: 0.474, write: 0.155}, error: 0.19}
+    - {ops: *reshapes, when: {input.rank: [5], "input.shape[2]": {min: 2}},
+       cycles: {start: 1620, read: 0.0555}, error: 0.92}
+    - {ops: *reshapes, when: {"input.shape[1]": {max: 64}},
+       cycles: {start: 9850, read: 0.00781, write: 0.468}, error: 0.19}
+    - {ops: *reshapes, cycles: {read: 0.00781, write: 0.283}, error: 0.19}
+    # Elementwise
+    - {ops: [Add, Max, Mul, Sub], when: {input.rank: [3]},
+       cycles: {start: 117, read: 0.0102, write: 0.0112}, error: 0.39}
+    - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 640}, broadcast: [none]},
+       cycles: {start: 2260, read: 0.00781, write: 0.0209}, error: 0.37}
+    - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 640}},
+       cycles: {start: 6060, read: 0.00781, write: 0.0828}, error: 0.19}
+    - {ops: [Add, Max, Mul, Sub], cycles: {read: 0.00781, write: 0.0633}, error: 0.50}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {read: 0.00781, write: 0.00927}, error: 1.47}
+    # Into tiles, and out of them
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.163}, error: 0.27}
+       cycles: {read: 0.00781, write: 0.0267}, error: 1.64}
+    - {ops: [input], when: {input.rank: [5], input.producer: {none_of: [none]}},
+       cycles: {start: 4280, read: 0.0501}, error: 0.19}
     - {ops: [input], when: {"input.shape[1]": [1]},
-       cycles: {start: 629, read: 0.00781}, error: 0.24}
-    - {ops: [input], when: {"input.shape[1]": {max: 4}},
-       cycles: {start: 4720, read: 0.00781, write: 0.144}, error: 0.18}
+       cycles: {read: 0.00781}, error: 1.12}
+    - {ops: [input], when: {"input.shape[1]": *thin},
+       cycles: {start: 2400, read: 0.00781, write: 0.145}, error: 0.19}
     - {ops: [input], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 4830, read: 0.00781, write: 0.577}, error: 0.18}
-    - {ops: [input], cycles: {start: 4970, read: 0.125, write: 0.105}, error: 0.18}
+       cycles: {start: 2810, read: 0.0553, write: 0.538}, error: 0.19}
+    - {ops: [input], cycles: {start: 4260, read: 0.0811, write: 0.14}, error: 0.19}
     - {ops: [output], when: {input.rank: [3]},
-       cycles: {read: 0.00781}, error: 0.18}
+       cycles: {start: 6900, read: 0.00781}, error: 0.19}
     - {ops: [output], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2960, read: 0.0533, write: 0.244}, error: 0.20}
-    - {ops: [output], cycles: {start: 5810, read: 0.00781, write: 0.081}, error: 0.18}
-    - {cycles: {start: 4340, read: 0.228}, error: 1.44}
+       cycles: {start: 2860, read: 0.0702, write: 0.322}, error: 0.19}
+    - {ops: [output], cycles: {start: 7470, read: 0.00781, write: 0.128}, error: 0.19}
+    - {cycles: {start: 4530, read: 0.242}, error: 0.52}

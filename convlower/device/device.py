@@ -15,10 +15,12 @@ from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, Layer, windows
 from convlower.onnx_io.opsets import obstacle
 from convlower.profile import Target
+from convlower.profile.timing import Tile
 from convlower.units import LimitViolation, Topic, Unit
 
 Conv3dForm = Literal["auto", "slices", "channels", "batch"]
 _BUSY_ENOUGH = 0.8  # Above this utilisation, moving data to fill the lanes does not pay.
+_LONGEST_LOOKAHEAD = 3  # Each layer more prices the forms of all those before it again.
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,20 @@ class Device(Placer):
         """The most taps on an axis, if it is worth cutting a legal window that has more."""
         timing = self.target.timing
         return timing.largest_kernel if timing and self.settings.optimize else None
+
+    @property
+    def tile(self) -> Tile:
+        """The block in which maps are stored."""
+        return self.target.timing.tile if self.target.timing else Tile()
+
+    def lookahead(self, shape: Shape) -> int:
+        """Over how many layers another form of such a tensor may earn what it costs to enter and to leave."""
+        if self.target.timing is None or len(shape) < 3:
+            return 0
+        if len(shape) > 4 and not self.fits(shape):
+            return 1  # It has to be in some other form, so there is nothing to earn back.
+        tile, (*_, rows, _) = self.tile, (1, *shape[2:])
+        return _LONGEST_LOOKAHEAD if len(shape) > 4 or rows == 1 < tile.rows or 2 * shape[1] <= tile.channels else 0
 
     def overshoots(self, conv: Conv) -> bool:
         """Whether the vendor's compiler would run the layer at a smaller stride, and drop the surplus."""

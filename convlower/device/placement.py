@@ -62,7 +62,7 @@ class Placer(Constraints):
         on_host = self.off_npu(node) is not None
         cost = node_cost(node, self.target, on_host)
         if self.stopwatch and not on_host and (estimate := self.stopwatch.estimate(node)):
-            return cost._replace(cycles=estimate.cycles, doubt=int(estimate.cycles * estimate.error))
+            return cost._replace(cycles=estimate.cycles, doubt=estimate.doubt)
         return cost
 
     @cached_property

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from copy import copy
+from itertools import filterfalse
 from typing import NamedTuple
 
+from convlower.device.layout import is_folded, origin
 from convlower.device.quantities import matches
 from convlower.device.stand_ins import stand_ins
-from convlower.device.work import Work, Workshop, joined_channels
-from convlower.graph.ir import Graph, Node, Value, is_static
-from convlower.graph.ops import Trait, has, maker, qualified_name
+from convlower.device.work import Work, Workshop
+from convlower.graph.ir import Graph, Node, is_static
+from convlower.graph.ops import qualified_name
 from convlower.layers import Conv, windows
 from convlower.profile import Target
 from convlower.profile.timing import EDGES, OpRate
@@ -25,7 +27,7 @@ class Charge(NamedTuple):
 
 class Estimate(NamedTuple):
     cycles: int
-    error: float
+    doubt: int  # By how many they may be off.
 
 
 class Stopwatch:
@@ -45,18 +47,23 @@ class Stopwatch:
         conv = self.fused_into(node)
         if not (charges := self.charges(conv or node)):
             return None
-        cycles, error = sum(map(self.cycles, charges)), max(each.rate.error for each in charges)
         if conv is None:
-            return Estimate(cycles, error)
-        return Estimate(self.cycles(self.with_fused(charges[-1], node)) - self.cycles(charges[-1]), error)
+            return Estimate(sum(map(self.cycles, charges)), int(sum(self.cycles(c) * c.rate.error for c in charges)))
+        added = self.cycles(self.with_fused(charges[-1], node)) - self.cycles(charges[-1])
+        return Estimate(added, int(added * charges[-1].rate.error))
 
     def charges(self, node: Node) -> list[Charge]:
         """One for each node that runs in its place. Nothing if some of those have no rate."""
         key = _likeness(node)
         if (known := self._charges.get(key)) is None:
-            found = [self._charge(each) for each in stand_ins(node, self._timing.habits)]
+            found = [self._charge(each) for each in (*self._tilings(node), *stand_ins(node, self._timing.habits))]
             known = self._charges[key] = tuple(each for each in found if each) if all(found) else ()
         return list(known)
+
+    def _tilings(self, node: Node) -> list[Node]:
+        """What it takes to bring the node's operands back into tiles."""
+        is_plain = self._workshop.is_plain
+        return [] if is_plain(node.outputs[0]) else [Node("input", [x], []) for x in node.operands if is_plain(x)]
 
     def _charge(self, node: Node) -> Charge | None:
         op = qualified_name(node)
@@ -69,11 +76,12 @@ class Stopwatch:
 
     def at_the_edges(self, graph: Graph) -> Iterator[Charge]:
         """For bringing the inputs into the device's layout, and the outputs back."""
-        for op, values in zip(EDGES, (graph.inputs, graph.outputs), strict=True):
+        is_plain, readers = self._workshop.is_plain, graph.readers()
+        inputs = [x for x in graph.inputs if not any(each and is_plain(each.outputs[0]) for each in readers[x])]
+        for op, values in zip(EDGES, (inputs, filterfalse(is_plain, graph.outputs)), strict=True):
             for value in values:
                 if is_static(value.shape) and (charge := self._charge(Node(op, [value], []))):
-                    plain = value.size * self._workshop.element_bytes
-                    yield Charge(charge.rate, charge.work._replace(write=plain))
+                    yield charge
 
     def edge_cycles(self, graph: Graph) -> int:
         return sum(map(self.cycles, self.at_the_edges(graph)))
@@ -103,29 +111,13 @@ class Stopwatch:
         return Charge(conv.rate, conv.work._replace(read=conv.work.read + operand))
 
 
-def is_folded(node: Node) -> bool:
-    """Whether it leaves every element where it is, in a device that keeps channels together."""
-    if not has(node, Trait.RESHAPE):
-        return has(node, Trait.FREE)
-    before, after = (value.shape or () for value in (node.operands[0], node.outputs[0]))
-    return (
-        len(before) != len(after) and before[:2] == after[:2] and _rows_and_columns(before) == _rows_and_columns(after)
-    )
-
-
 def _likeness(node: Node) -> Hashable:
     """All that a rate may depend on: everything about the node but the values of its constants."""
     operands = tuple(
-        value and (value.shape, value.dtype, value.quant, value.constant, _origin(value)) for value in node.inputs
+        value and (value.shape, value.dtype, value.quant, value.constant, origin(value)) for value in node.inputs
     )
     attrs = repr({name: value for name, value in node.attrs.items() if not isinstance(value, Graph)})
     return node.domain, node.op, attrs, operands, tuple(value.shape for value in node.outputs)
-
-
-def _origin(value: Value) -> Hashable:
-    if (node := value.producer) is None:
-        return None
-    return node.op, repr(node.attrs.get("perm")), joined_channels(value), (made := maker(value)) and made.op
 
 
 def _spelled_out(node: Node) -> Node:
@@ -133,10 +125,6 @@ def _spelled_out(node: Node) -> Node:
     if node.attrs.keys() >= {"kernel_shape", "strides", "dilations"} or not (layer := windows.describe(node)):
         return node
     return Node(node.op, node.inputs, list(map(copy, node.outputs)), node.attrs | windows.attributes(layer))
-
-
-def _rows_and_columns(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, 1, 1, *shape[2:])[-3:]
 
 
 def _combines(node: Node) -> bool:

@@ -9,13 +9,14 @@ from math import prod
 from typing import NamedTuple
 
 from convlower.device.array import compute_cycles, positions
+from convlower.device.layout import is_rearranged, joined_channels
 from convlower.device.products import products_of
 from convlower.geometry import Axis, TransposedAxis, ceil_div, chunks, divisors
 from convlower.graph.ir import Node, Shape, Value
 from convlower.graph.ops import Trait, has
 from convlower.layers import Conv, Layer, windows
 from convlower.profile import MacArray
-from convlower.profile.timing import Timing
+from convlower.profile.timing import EDGES, Timing
 
 
 class Work(NamedTuple):
@@ -26,14 +27,6 @@ class Work(NamedTuple):
     read: int
     write: int
     weight: int
-
-
-def joined_channels(value: Value) -> tuple[int, ...]:
-    """The channels of each part, if a Concat joined the value on channels."""
-    concat = value.producer
-    if concat is None or concat.op != "Concat" or concat.attrs.get("axis") != 1:
-        return ()
-    return tuple((part.shape or (0, 0))[1] for part in concat.operands)
 
 
 class Workshop:
@@ -47,14 +40,29 @@ class Workshop:
         if layer := windows.describe(node):
             return self._of_layer(layer, joined_channels(node.operands[0]))
         operands, passes = [value for value in node.operands if not value.constant], self._passes_of(node)
-        read = self.stored(value.shape or () for value in operands)
-        write = self.stored(value.shape or () for value in node.outputs if value.name)
+        if node.op in EDGES:
+            return Work(1, 0, self.stored([operands[0].shape or ()]), operands[0].size * self.element_bytes, 0)
+        if self.is_plain(node.outputs[0]):
+            read = sum(map(self._bytes, operands))
+            write = sum(value.size for value in node.outputs) * self.element_bytes
+        else:
+            read = self.stored(value.shape or () for value in operands)
+            write = self.stored(value.shape or () for value in node.outputs if value.name)
         constants = [value for value in node.operands if value.constant]
         if has(node, Trait.ELEMENTWISE):
             rank = len(node.outputs[0].shape or ())
             read += self.stored((1,) * (rank - len(own := value.shape or ())) + own for value in constants)
         weight = sum(value.size for value in constants) * self.element_bytes if products_of(node) else 0
         return Work(1, passes, read, write, weight)
+
+    def is_plain(self, value: Value) -> bool:
+        """Whether it lies as ONNX has it, and not in tiles."""
+        return "reshapes_untile" in self._timing.habits and is_rearranged(value)
+
+    def _bytes(self, value: Value) -> int:
+        """Where it lies before any layer reads it."""
+        is_tiled = value.producer is not None and not self.is_plain(value)
+        return self.stored([value.shape or ()]) if is_tiled else value.size * self.element_bytes
 
     def stored(self, shapes: Iterable[Shape]) -> int:
         """The bytes that tensors of these shapes take."""

@@ -159,9 +159,9 @@ class Conv(Layer):
             group_in=self.group_in * prod(len(table[0]) for table in tables),
         )
 
-    def blocked(self, blocks: Sequence[tuple[int, int]]) -> Self:
+    def blocked(self, blocks: Sequence[tuple[int, int]], aligned: bool = False) -> Self:
         """The layer on an input, and with an output, whose runs of these lengths have moved into channels."""
-        blockings = [axis.blocked(*block) for axis, block in zip(self.axes, blocks, strict=True)]
+        blockings = [axis.blocked(*block, aligned) for axis, block in zip(self.axes, blocks, strict=True)]
         axes = tuple(each.axis for each in blockings)
         if self.tap_mask is not None:
             return self.rearranged(axes, [each.table() for each in blockings])
@@ -173,6 +173,9 @@ class Conv(Layer):
             group_out=self.group_out * prod(each.outputs for each in blockings),
             group_in=self.group_in * prod(each.inputs for each in blockings),
         )
+
+    def channels_transposed(self, outer: int) -> Self:
+        return self._derive(lambda filters: filters.channels_transposed(outer))
 
     def some_groups(self, groups: range) -> Self:
         rows = range(groups.start * self.group_out, groups.stop * self.group_out)

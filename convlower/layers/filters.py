@@ -122,6 +122,12 @@ class Filters:
         return self._with(values, np.repeat(np.arange(len(self.values)), phases))
 
     @_shared
+    def channels_transposed(self, outer: int) -> Filters:
+        """For an input whose channels in each group are (inner, outer), where they were (outer, inner)."""
+        by_outer = self.values.reshape(len(self.values), outer, -1, *self.values.shape[2:])
+        return self._with(by_outer.swapaxes(1, 2).reshape(self.values.shape))
+
+    @_shared
     def block_diagonal(self, groups: int, merged: int) -> Filters:
         """Each `merged` of the `groups` as one dense group."""
         filters, channels, *kernel = self.values.shape

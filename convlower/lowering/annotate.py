@@ -9,7 +9,7 @@ from convlower.build import Site
 from convlower.device import Device
 from convlower.errors import Decline, NeedsSizes
 from convlower.graph.intervals import Range
-from convlower.graph.ir import Graph, Node, Readers
+from convlower.graph.ir import Graph, Node, Readers, is_static
 from convlower.graph.ops import Trait, has
 from convlower.layers import Conv, Epilogue, Layer, windows
 from convlower.layers.quantization import quant_params, rounded_from
@@ -25,7 +25,7 @@ class Annotation:
     in_host_body: bool  # Whether it is in an If, Loop or Scan that the host runs. Then it is left alone.
     readers: Sequence[Node | None]  # Of its first result.
     elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
-    next_layer: Layer | None  # The only layer that then reads it, if the form matters to that layer's cost.
+    next_layers: tuple[Layer, ...]  # The few that then follow in turn, if the form matters to their cost.
     site: Site  # What its plans may know of it.
     activations: Sequence[Node]  # The nodes of the activations in the site's epilogue.
     layer: Layer | Decline | None  # Of a window: its description with its weights, or why rules cannot have one.
@@ -48,27 +48,26 @@ def annotate(graph: Graph, device: Device) -> Annotations:
                 in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],
-                next_layer=None,
+                next_layers=(),
                 site=_site(node, ranges, epilogue, node in before_jumps),
                 activations=activations,
                 layer=_layer_or_why_not(node, ranges, device) if windows.is_window(node) else None,
             )
-        for node in each.nodes if device.stopwatch and device.settings.optimize else ():
-            annotations[node] = replace(annotations[node], next_layer=_next_layer(node, annotations, device))
+        for node in reversed(each.nodes) if device.settings.optimize else ():
+            annotations[node] = replace(annotations[node], next_layers=_next_layers(node, annotations, device))
     return annotations
 
 
-def _next_layer(node: Node, annotations: Annotations, device: Device) -> Layer | None:
-    """Only for a clip that the target cannot hold as it is, and past activations alone, which keep any form."""
-    shape = node.outputs[0].shape or ()
-    if len(shape) != 5 or device.fits(shape):
-        return None
-    after = annotations[node].readers
-    while len(after) == 1 and (reader := after[0]):
-        if isinstance(layer := annotations[reader].layer, Layer):
-            return None if layer.dynamic else layer.without_weights()
-        after = annotations[reader].readers if has(reader, Trait.ACTIVATION) else ()
-    return None
+def _next_layers(node: Node, annotations: Annotations, device: Device) -> tuple[Layer, ...]:
+    """Past elementwise operators, which keep any form. A residual sum may read the result too."""
+    shape, readers = node.outputs[0].shape or (), annotations[node].readers
+    others = [each for each in readers if not (each and has(each, Trait.ELEMENTWISE))]
+    if not is_static(shape) or len(others or readers) != 1 or (reader := (others or readers)[0]) is None:
+        return ()
+    layer, further = annotations[reader].layer, annotations[reader].next_layers
+    if isinstance(layer, Layer) and reader.operands[0] is node.outputs[0]:
+        return (layer.without_weights(), *further)[: device.lookahead(shape)]
+    return further if not others and reader.outputs[0].shape == shape else ()
 
 
 def _graphs(graph: Graph, device: Device, on_host: bool) -> Iterator[tuple[Graph, bool]]:

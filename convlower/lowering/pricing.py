@@ -106,6 +106,8 @@ class Planner(Protocol):
         self, layer: Layer, x: Tensor, stage: int, elementwise_after: int, bound: Score | None
     ) -> tuple[Choice, Tensor]: ...
 
+    def cost_of_run(self, layers: tuple[Layer, ...], x: Tensor) -> Cost: ...
+
 
 def nothing_left(pricing: Pricing, results: Sequence[Tensor]) -> Cost:
     return Cost()
@@ -155,7 +157,7 @@ class Pricing:
             raise Outpriced
         return choice
 
-    def cost_of_reading(self, results: Iterable[Tensor], next_layer: Layer | None = None) -> Cost:
+    def cost_of_reading(self, results: Iterable[Tensor], next_layers: tuple[Layer, ...] = ()) -> Cost:
         """What lazy results leave to their readers: a node for each part to each elementwise one, and the moves that
         materialise them to the next after those. Raises Decline if the target has no such moves.
         """
@@ -163,7 +165,7 @@ class Pricing:
         for y in results:
             if self._elementwise_after and b.device.stopwatch and y.quant is None:
                 self._charge_for_a_pass("Relu", y)  # It is free only where it is fused with a convolution.
-            if next_layer and y.quant is None and (cost := self._cost_of(next_layer, y)):
+            if next_layers and y.quant is None and (cost := self._cost_of(next_layers, y)):
                 self._charge(cost)
             elif b.device.stopwatch and b.device.fits(y.shape) and not y.dynamic:
                 b.value(y)  # The source's own form is open to it, so a rewrite must win with the way back paid.
@@ -221,10 +223,10 @@ class Pricing:
         cost = Cost(cycles=int(copied // (memory.bytes_per_cycle or inf)), bytes_moved=copied)
         self._weight_copies = self._weight_copies.plus(cost)
 
-    def _cost_of(self, layer: Layer, x: Tensor) -> Cost | None:
-        """That of the layer's best plan for this form of its input. None if it has no plan."""
+    def _cost_of(self, layers: tuple[Layer, ...], x: Tensor) -> Cost | None:
+        """None if the first has no plan."""
         try:
-            return self._planner.best(layer, x, Stage.FORM, 0, None)[0].full_cost
+            return self._planner.cost_of_run(layers, x)
         except Decline:
             return None
 

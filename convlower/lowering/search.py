@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from convlower.build import Builder, Tensor
 from convlower.device import Device
-from convlower.device.cost import least_cost
+from convlower.device.cost import Cost, least_cost
 from convlower.errors import Decline, NeedsSizes, TooManyNodes
 from convlower.layers import Layer, Pool
 from convlower.lowering.plans import Choice
@@ -28,10 +28,11 @@ class _Problem(NamedTuple):
     layer: Layer  # Without its weights.
     stage: int  # The first whose rules it may meet.
     elementwise_after: int
+    is_source: bool = False  # Otherwise a plan derived it.
     wanted: int = 1  # How many of the best plans.
     by_weights: tuple[Plan, ...] = ()  # Offered by rules that have seen the weights.
     avoiding: frozenset[str] = frozenset()  # Labels.
-    next_layer: Layer | None = None  # Its best plan for each result's form counts as left to the readers.
+    next_layers: tuple[Layer, ...] = ()  # Their best plans for each result's form count as left to the readers.
 
 
 class _Offer(NamedTuple):
@@ -66,7 +67,7 @@ class Search:
         x: Tensor,
         elementwise_after: int,
         avoiding: Collection[str],
-        next_layer: Layer | None = None,
+        next_layers: tuple[Layer, ...] = (),
     ) -> tuple[Sequence[Choice], Signature]:
         """For a source layer: its best plan and the runner-up, and the signature that they were priced for.
 
@@ -77,11 +78,11 @@ class Search:
         problem = self._problem(layer, Stage.FORM, elementwise_after)
         if self.device.stopwatch and elementwise_after and not problem.elementwise_after:
             problem = problem._replace(elementwise_after=1)  # Its last node decides whether they are fused.
-        problem = problem._replace(wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
+        problem = problem._replace(is_source=True, wanted=2, by_weights=by_weights, avoiding=frozenset(avoiding))
         signature = Signature(x, layer.epilogue)
-        if next_layer:
+        if next_layers:
             try:
-                return self._solution(problem._replace(next_layer=next_layer), x, signature)
+                return self._solution(problem._replace(next_layers=next_layers), x, signature)
             except TooManyNodes:
                 self.effort.restart()  # The next layer may have used it up, and has a limit of its own.
         return self._solution(problem, x, signature)
@@ -93,6 +94,12 @@ class Search:
         signature = Signature(x, layer.epilogue)
         (choice,), solved_for = self._solution(self._problem(layer, stage, elementwise_after), x, signature, bound)
         return choice, solved_for.translated(choice.results[0], signature)
+
+    def cost_of_run(self, layers: tuple[Layer, ...], x: Tensor) -> Cost:
+        """That of the best plans for layers that follow one another, from this form of their input."""
+        problem = self._problem(layers[0], Stage.FORM, 0)._replace(is_source=True, next_layers=layers[1:])
+        (choice,), _ = self._solution(problem, x, Signature(x, None))
+        return choice.full_cost
 
     def _problem(self, layer: Layer, stage: int, elementwise_after: int) -> _Problem:
         # A result that the target can hold is one value to its readers, however many they are.
@@ -125,12 +132,12 @@ class Search:
         best: list[Choice] = []
         declines: list[Decline] = []
         outpriced, least_of_parts = False, least_cost(problem.layer, self.device.target, may_regroup=True)
-        left_to_readers = partial(Pricing.cost_of_reading, next_layer=problem.next_layer)
+        left_to_readers = partial(Pricing.cost_of_reading, next_layers=problem.next_layers)
         for plan, offer in self._plans(problem):
             to_beat = self.objective.score_of(best[-1]) if len(best) == problem.wanted else bound
             # A plan that has seen the weights may skip some of the work.
             ahead = None if plan is AS_IT_IS or offer.plans is problem.by_weights else least_of_parts
-            keeps_source = plan is AS_IT_IS and problem.wanted > 1
+            keeps_source = plan is AS_IT_IS and problem.is_source
             pricing = Pricing(self, "", offer.next_stage, problem.elementwise_after, to_beat, ahead, keeps_source)
             try:
                 best.append(pricing.price(plan, problem.layer, [x], left_to_readers))

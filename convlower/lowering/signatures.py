@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from convlower.device.work import joined_channels
+from convlower.device.layout import origin
 from convlower.graph.forms import Joined, Tensor, with_values
 from convlower.graph.ir import QuantParams, Value
-from convlower.graph.ops import maker
 from convlower.layers import Epilogue
 
 
@@ -47,9 +46,7 @@ class Signature:
         number = self._values.setdefault(value, len(self._values))
         stored = value.constant and ("as it is" if value.data is not None else "in integers")
         quant = value.quant and self._of_quant(value.quant)
-        # What a vendor's compiler does next may depend on these.
-        origin = value.producer and (joined_channels(value), (made := maker(value)) and made.op)
-        return number, value.shape, value.dtype, stored, quant, x.shape, x.factors, origin
+        return number, value.shape, value.dtype, stored, quant, x.shape, x.factors, origin(value)
 
     def _of_epilogue(self, epilogue: Epilogue) -> Hashable:
         activations = tuple((op, tuple(attrs.items())) for op, attrs in epilogue.activations)

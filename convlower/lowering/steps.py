@@ -93,7 +93,7 @@ class StepChooser:
     ) -> list[Choice]:
         try:
             found, solved_for = self._search.two_best(
-                layer, x, annotation.elementwise_after, avoiding, annotation.next_layer
+                layer, x, annotation.elementwise_after, avoiding, annotation.next_layers
             )
         except Decline as decline:
             if layer.dynamic and not isinstance(decline, TooManyNodes):

@@ -17,6 +17,7 @@ Habit = Literal[
     "one_channel_at_once",
     "patches_as_channels",
     "shuffle_as_conv",
+    "reshapes_untile",
 ]
 
 
@@ -78,6 +79,7 @@ class Timing(Section):
     - `one_channel_at_once`: a Conv of a single channel takes one pass for all its filters.
     - `patches_as_channels`: a dense Conv whose windows tile its input is a SpaceToDepth and a 1x1 Conv.
     - `shuffle_as_conv`: a Transpose of two axes and the Reshape that merges them are a dense 1x1 Conv.
+    - `reshapes_untile`: a Reshape, or a cut of an input, leaves a tensor out of tiles. Its reader pays for an `input`.
     """
     largest_kernel: Count | None = None
     """A window with more taps on an axis takes a slower path, so cutting it is worth pricing."""

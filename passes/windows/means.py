@@ -30,7 +30,8 @@ _LARGEST_FACTOR_MAP = 1 << 16  # Past this, a Mul for each axis is better than o
 
 @window_pass(Pool, Stage.FORM, again=True)
 def mean_as_conv(pool: Pool, device: Device) -> Iterator[Plan]:
-    if pool.kind == "max" or pool.ceil or device.takes(pool) or prod(pool.kernel) == 1:
+    is_slow = device.fast_kernel is not None and max(pool.kernel) > device.fast_kernel
+    if pool.kind == "max" or pool.ceil or (device.takes(pool) and not is_slow) or prod(pool.kernel) == 1:
         return
     if not pool.padded and pool.kernel == pool.in_shape[2:]:
         yield plan("as a global pool", _whole_map)
@@ -43,7 +44,9 @@ def mend_borders(pool: Pool, device: Device) -> Iterator[Plan]:
     if pool.ceil or not pool.padded or pool.kind == "mean" or pool.has_empty_window or device.takes(pool):
         return
     if pool.kind == "inner_mean" and not pool.quantized and device.op_limits("Mul"):
-        yield plan("borders corrected", _corrected)
+        yield plan("borders corrected", _corrected, for_each_channel=False)
+        if device.target.timing and prod(pool.out_shape) <= _LARGEST_FACTOR_MAP:  # A broadcast may be the dearer.
+            yield plan("borders corrected in each channel", _corrected, for_each_channel=True)
     elif pool.kind == "inner_mean" or any(axis.dilation > 1 for axis in pool.axes):
         yield plan("borders apart", _by_regions, next(i for i, axis in enumerate(pool.axes) if max(axis.pads) > 0))
 
@@ -74,14 +77,14 @@ def convolved(b: Builder, pool: Pool, x: Tensor) -> Tensor:
     return b.apply(conv, x)
 
 
-def _corrected(b: Builder, pool: Pool, x: Tensor) -> Tensor:
+def _corrected(b: Builder, pool: Pool, x: Tensor, for_each_channel: bool) -> Tensor:
     factors = []
     for index, axis in enumerate(pool.axes):
         if max(axis.pads) > 0:
             real_inputs = np.array([len(axis.reads(output)) for output in range(axis.out)])
             factors.append((axis.kernel / real_inputs).reshape(-1, *[1] * (len(pool.axes) - 1 - index)))
     if prod(each.size for each in factors) <= _LARGEST_FACTOR_MAP:
-        factors = [reduce(np.multiply, factors)]
+        factors = [reduce(np.multiply, factors, np.ones(pool.out_shape if for_each_channel else ()))]
     y = b.apply(replace(pool, kind="mean"), x)
     for each in factors:
         y = b.elementwise("Mul", y, View.of(b.constant(each, x.dtype, "border_factors")))

@@ -40,8 +40,11 @@ _MOST_INPUT_PASSES = 4 * _MOST_PASSES  # At a stride of 2x2, a block has four in
 @window_pass(Conv, Stage.REGROUP)
 def regroup_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     if device.idles(conv) and not conv.pointwise:
-        for blocks in promising(conv, device, list(map(block_lengths, conv.axes))):
-            yield plan(f"phases of {by(block.outputs for block in blocks)}", in_blocks, blocks)
+        lengths = list(map(block_lengths, conv.axes))
+        if device.tile.rows > 1:  # A map of one row or column would fill little of each tile.
+            lengths = [each[:-1] or each for each in lengths]
+        for blocks in promising(conv, device, lengths):
+            yield from blocked_plans(f"phases of {by(block.outputs for block in blocks)}", conv, device, blocks)
 
 
 @window_pass(Conv, Stage.REGROUP)
@@ -86,16 +89,31 @@ def promising(conv: Conv, device: Device, options: Sequence[Sequence[int]]) -> l
     good = sorted((blocks for blocks in estimates if estimates[blocks] < bar), key=estimates.__getitem__)
     # Those that leave the rows alone, or fold them whole, move less data, and so may win with more computing.
     cheap = [next((blocks for blocks in good if blocks[0].outputs == n), None) for n in (1, conv.axes[0].out)]
-    return list(dict.fromkeys([*good[:2], *filter(None, cheap)]))
+    # A square block is one SpaceToDepth, where other moves have been measured to cost far more.
+    square = [blocks for blocks in good if len(set(blocks)) == 1] if device.target.timing else []
+    return list(dict.fromkeys([*good[:2], *filter(None, cheap), *square[:2]]))
+
+
+def blocked_plans(label: str, conv: Conv, device: Device, blocks: Blocks) -> Iterator[Plan]:
+    """Blocks that are shifted by the padding take a shorter kernel, but a Pad, which fitted cycles may find dearer."""
+    yield plan(label, in_blocks, blocks)
+    if device.target.timing and any(axis.blocked(*block).before for axis, block in zip(conv.axes, blocks, strict=True)):
+        yield plan(f"{label} with no Pad", in_blocks, blocks, aligned=True)
 
 
 def in_blocks(
-    b: Builder, conv: Conv, x: Tensor, blocks: Blocks, run: Callable[[Conv, Tensor], Tensor] | None = None
+    b: Builder,
+    conv: Conv,
+    x: Tensor,
+    blocks: Blocks,
+    run: Callable[[Conv, Tensor], Tensor] | None = None,
+    aligned: bool = False,
 ) -> Tensor:
     """Fold the input, run the layer on the folded form, and unfold the result."""
-    blockings = [axis.blocked(*block) for axis, block in zip(conv.axes, blocks, strict=True)]
+    blockings = [axis.blocked(*block, aligned) for axis, block in zip(conv.axes, blocks, strict=True)]
     padded = b.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(blockings, 2)})
-    y = (run or b.apply)(conv.blocked(blocks), b.fold(padded, [block.inputs for block in blocks], conv.groups))
+    folded = b.fold(padded, [block.inputs for block in blocks], conv.groups)
+    y = (run or b.apply)(conv.blocked(blocks, aligned), folded)
     return b.unfold(y, [block.outputs for block in blocks], conv.out_shape)
 
 

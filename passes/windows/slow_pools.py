@@ -50,7 +50,9 @@ def factor_mean(pool: Pool, device: Device) -> Iterator[Plan]:
     if counts_all_taps and all(axis.dilation == 1 for axis in pool.axes):
         runs = [max(each for each in divisors(kernel) if each**2 <= kernel) for kernel in pool.kernel]
         if max(runs) > 1:
-            yield plan(f"means of {by(runs)}, then of those", _in_factors, runs)
+            yield plan(f"means of {by(runs)}, then of those", _in_factors, runs, apart=False)
+        if min(runs) > 1:
+            yield plan(f"means of {by(runs)}, then of those by axis", _in_factors, runs, apart=True)
 
 
 @window_pass(Pool, Stage.FORM, again=True)
@@ -71,14 +73,17 @@ def _halves(axis: Axis, longest: int) -> tuple[Axis, Axis]:
     return two_windows(axis, min(axis.kernel // 2 + 1, longest), stride=1)
 
 
-def _in_factors(b: Builder, pool: Pool, x: Tensor, runs: Sequence[int]) -> Tensor:
+def _in_factors(b: Builder, pool: Pool, x: Tensor, runs: Sequence[int], apart: bool) -> Tensor:
     """The dilated window goes first, since the pads then stay within it."""
     first = [
         replace(axis, kernel=axis.kernel // run, stride=1, dilation=run)
         for axis, run in zip(pool.axes, runs, strict=True)
     ]
     second = [Axis(own.out, run, axis.stride) for axis, own, run in zip(pool.axes, first, runs, strict=True)]
-    return convolved(b, pool.on(second), convolved(b, replace(pool.on(first), epilogue=partial_epilogue(b, pool)), x))
+    rows, columns = first
+    for axes in [(rows, Axis(columns.size)), (Axis(rows.out), columns)] if apart else [(rows, columns)]:
+        x = convolved(b, replace(pool.on(axes), epilogue=partial_epilogue(b, pool)), x)
+    return convolved(b, pool.on(second), x)
 
 
 def _as_channels(b: Builder, pool: Pool, x: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from convlower.units import Topic
 
 from .gathering import gathered
 from .kernel import added, stacked_thin
-from .regroup import Block, in_blocks
+from .regroup import Block, blocked_plans
 
 _MOST_ADDED_PHASES = 16
 _MOST_GATHERED_CHANNELS = 512
@@ -38,7 +38,7 @@ def subsample_input(layer: Layer, device: Device) -> Iterator[Plan]:
 def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
     for phases in _phase_counts(conv, device):
         name = f"{by(phases)} stride phases"
-        yield plan(f"{name} in channels", in_blocks, tuple(Block(count, 1) for count in phases))
+        yield from blocked_plans(f"{name} in channels", conv, device, tuple(Block(count, 1) for count in phases))
         pieces = list(map(_taps_by_phase, conv.kernel, phases))
         count = prod(map(len, pieces))
         # Added phases need no zeros, so on an input that can be infinite they may be the only way.
@@ -46,6 +46,19 @@ def split_stride(conv: Conv, device: Device) -> Iterator[Plan]:
             yield plan(f"{name} added", added, pieces)
         if count > 1 and (device.gains_by_stacking(conv) or not device.takes(conv)):
             yield plan(f"{name} stacked", stacked_thin, pieces)
+
+
+@window_pass(Conv, Stage.FORM, again=True)
+def split_stride_of_clip(conv: Conv, device: Device) -> Iterator[Plan]:
+    """Before a thin clip is cut into frames, so that each frame is folded once, however many outputs read it."""
+    array, settings = device.array, device.settings
+    if array is None or device.target.timing is None or settings.conv3d != "auto" or not settings.optimize:
+        return
+    if len(conv.axes) == 3 and not conv.transposed and conv.kernel[0] > 1:
+        phases = [axis.stride for axis in conv.axes[1:]]
+        if prod(phases) > 1 and conv.in_channels * prod(phases) <= array.input_lanes:
+            blocks = tuple(Block(count, 1) for count in (1, *phases))
+            yield from blocked_plans(f"{by(phases)} stride phases of each frame", conv, device, blocks)
 
 
 @window_pass(Conv, Stage.STRIDE, again=True)

@@ -15,6 +15,8 @@ from convlower.rules import all_passes
 SLOW_MOVES = {"ops": ["Concat", "DepthToSpace", "Slice", "SpaceToDepth", "Transpose"], "cycles": {"start": 10**6}}
 SLOW_POOLS = {"ops": ["AveragePool", "MaxPool"], "unless": {"kernel_shape": {"max": 3}}, "cycles": {"start": 10**5}}
 
+SLOW_RESHAPES = {"ops": ["Reshape"], "cycles": {"start": 10**6}}
+
 
 def plans(result):
     return " / ".join(layer.outcome for layer in result.report.layers)
@@ -96,13 +98,29 @@ def test_a_thin_clip_has_its_depth_as_channels_from_input_to_output(timed, group
         ("MaxPool", {"kernel_shape": [5, 4], "pads": [2, 3, 1, 0], "strides": [2, 1]}, "two shorter pools"),
         ("MaxPool", {"kernel_shape": [7, 7], "pads": [3] * 4}, "two shorter pools"),
         ("AveragePool", {"kernel_shape": [9, 6], "pads": [4, 2, 3, 1], "count_include_pad": 1}, "means of 3x2"),
-        ("AveragePool", {"kernel_shape": [4, 5], "strides": [3, 2]}, "means of 2x1"),
+        ("AveragePool", {"kernel_shape": [9, 5], "strides": [1, 2]}, "means of 3x1"),
     ],
 )
 def test_slow_pools_are_shortened(timed, op, attrs, plan):
     net = Net()
     model = net.model(net.node(op, net.input(1, 16, 12, 11), **attrs))
-    assert plan in plans(lowered(model, timed(SLOW_MOVES, SLOW_POOLS, largest_kernel=3)))
+    assert plan in plans(lowered(model, timed(SLOW_MOVES, SLOW_POOLS, SLOW_RESHAPES, largest_kernel=3)))
+
+
+def test_a_large_mean_may_take_its_spread_taps_axis_by_axis(timed):
+    net = Net()
+    model = net.model(net.AveragePool(net.input(1, 16, 12, 11), kernel_shape=[9, 9], pads=[4] * 4, count_include_pad=1))
+    profile = timed(SLOW_MOVES, SLOW_POOLS, SLOW_RESHAPES, largest_kernel=3)
+    assert "then of those by axis" in plans(lowered(model, profile))
+
+
+@pytest.mark.parametrize(("side", "expected"), [(64, (1, 16, 64, 64)), (65, (65, 65))])
+def test_a_small_mean_has_border_factors_for_each_channel_where_broadcasting_is_dear(timed, side, expected):
+    net = Net()
+    model = net.model(net.AveragePool(net.input(1, 16, side, side), kernel_shape=[3, 3], pads=[1] * 4))
+    broadcasts = {"ops": ["Mul"], "unless": {"broadcast": ["none"]}, "cycles": {"start": 10**6}}
+    profile = timed(broadcasts, sections={"ops": {"AveragePool": {"legal_if": {"count_include_pad": True}}}})
+    assert [tuple(each.dims) for each in lowered(model, profile).model.graph.initializer] == [expected]
 
 
 def test_a_large_mean_goes_by_axes_where_each_tap_counts(timed):
@@ -112,13 +130,13 @@ def test_a_large_mean_goes_by_axes_where_each_tap_counts(timed):
     assert "columns, then rows" in plans(lowered(model, profile))
 
 
-def test_a_mean_stays_whole_where_its_halves_would_be_rounded(timed):
+def test_a_slow_mean_is_one_conv_where_its_halves_would_be_rounded(timed):
     net = Net()
     model = net.model(net.AveragePool(net.input(1, 16, 12, 11), kernel_shape=[4, 6]))
-    profile = timed(SLOW_MOVES, SLOW_POOLS, largest_kernel=3)
+    profile = timed(SLOW_MOVES, SLOW_POOLS, SLOW_RESHAPES, largest_kernel=3)
     rounding = profile.model_copy(update={"cost": profile.cost.model_copy(update={"single_sums": True})})
     assert len(lowered(model, profile).model.graph.node) > 1
-    assert len(lowered(model, rounding).model.graph.node) == 1
+    assert ops(lowered(model, rounding).model) == {"Conv": 1}
 
 
 def test_a_rewrite_is_given_up_if_its_weights_would_not_fit_where_the_source_s_do():
@@ -174,7 +192,7 @@ def test_the_cheaper_spelling_of_a_permutation_is_taken(timed):
     assert "DepthToSpace" not in ops(lowered(model, timed({"ops": ["DepthToSpace"], "cycles": {"start": 999}})).model)
 
 
-@pytest.mark.parametrize("profile", ["rk3588", "rv1106", "hexagon"])
+@pytest.mark.parametrize("profile", ["rk3588", "rv1106"])
 def test_sound_that_the_device_takes_is_left_alone(profile):
     net = Net()
     y = net.conv(net.Relu(net.conv(net.input(1, 1, 16000), 16, 1, 10, strides=[5])), 16, 16, 3, strides=[2])

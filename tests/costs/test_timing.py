@@ -92,6 +92,39 @@ def test_a_shuffle_costs_a_dense_conv(timed, shape, expected):
     assert cycles(net, y, timed(habits=["shuffle_as_conv"]))[-1] == expected
 
 
+UNTILING = {"habits": ["reshapes_untile"], "tile": {"channels": 8}}
+EDGES = [{"ops": ["input"], "cycles": {"start": 1000}}, {"ops": ["output"], "cycles": {"start": 100_000}}]
+MOVES = {"cycles": {"read": 1, "write": 1}}
+
+
+def test_a_reshape_leaves_a_tensor_out_of_tiles_until_a_layer_reads_it(timed):
+    net = Net()
+    y = net.Reshape(net.Sigmoid(net.input(1, 2, 4, 5)), np.array([1, 4, 2, 5]))
+    y = net.Sigmoid(net.Concat(y, y, axis=2))
+    assert cycles(net, y, timed(*EDGES, MOVES, **UNTILING)) == [320, 160 + 40, 40 + 40 + 80, 1000 + 320]
+    assert cycles(net, y, timed(*EDGES, MOVES)) == [320, 160 + 80, 80 + 80 + 160, 320]
+
+
+def test_an_input_is_cut_before_it_is_tiled(timed):
+    net = Net()
+    first, _ = net.Split(net.input(1, 2, 4, 5), axis=2, outputs=2)
+    assert cycles(net, net.Sigmoid(first), timed(*EDGES, MOVES, **UNTILING)) == [40 + 40, 1000 + 160]
+
+
+@pytest.mark.parametrize(("op", "operands", "expected"), [("Sigmoid", [], 101_000), ("Reshape", [[1, 4, 2, 5]], 0)])
+def test_edges_cost_nothing_where_nothing_is_in_tiles(timed, op, operands, expected):
+    net = Net()
+    graph = read_graph(load_model(net.model(net.node(op, net.input(1, 2, 4, 5), *operands))))
+    assert Placer(timed(*EDGES, **UNTILING)).stopwatch.edge_cycles(graph) == expected
+
+
+def test_each_charge_of_a_node_has_its_own_error(timed):
+    net = Net()
+    y = net.Sigmoid(net.Reshape(net.input(1, 2, 4, 5), np.array([1, 4, 2, 5])))
+    placer = Placer(timed(EDGES[0] | {"error": 0.5}, MOVES | {"error": 0.1}, **UNTILING))
+    assert placer.cost(read_graph(load_model(net.model(y))).nodes[-1]).doubt == 500 + 16
+
+
 def test_patches_cost_what_their_rewrite_would(timed):
     source, folded, profile = conv((1, 2, 8, 8), (16, 2, 4, 4), strides=[4, 4], pads=[0] * 4), Net(), timed()
     y = folded.conv(folded.SpaceToDepth(folded.input(1, 2, 8, 8), blocksize=4), 16, 32, 1, 1)
