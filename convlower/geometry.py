@@ -245,8 +245,10 @@ class Blocking:
 
     @property
     def adds_zeros(self) -> bool:
-        """Whether the folded kernel has more places than the source has taps."""
-        return self.axis.kernel * self.inputs > self.source.kernel
+        """Whether the folded kernel has places with no tap. One that holds the whole input may have lost taps too."""
+        if self.axis.kernel * self.inputs > self.source.kernel:
+            return True
+        return self.axis.kernel == 1 and any(NO_TAP in taps for phases in self.table() for taps in phases)
 
     def table(self) -> TapTable:
         return _table_of(self)

@@ -88,10 +88,11 @@ class Device(Placer):
         """Over how many layers another form of such a tensor may earn what it costs to enter and to leave."""
         if self.target.timing is None or len(shape) < 3:
             return 0
-        if len(shape) > 4 and not self.fits(shape):
+        is_clip, is_thin = len(shape) > 4, 2 * shape[1] <= self.tile.channels
+        is_sequence = prod(shape[2:-1]) == 1 and self.tile.rows > 1
+        if is_clip and not self.fits(shape):
             return 1  # It has to be in some other form, so there is nothing to earn back.
-        tile, (*_, rows, _) = self.tile, (1, *shape[2:])
-        return _LONGEST_LOOKAHEAD if len(shape) > 4 or rows == 1 < tile.rows or 2 * shape[1] <= tile.channels else 0
+        return _LONGEST_LOOKAHEAD if is_clip or is_thin or is_sequence else 0
 
     def overshoots(self, conv: Conv) -> bool:
         """Whether the vendor's compiler would run the layer at a smaller stride, and drop the surplus."""

@@ -15,8 +15,9 @@ def origin(value: Value) -> Hashable:
     """All that a reader's cycles may depend on, of how the value came about."""
     if (node := value.producer) is None:
         return None
-    made = maker(value)
-    return node.op, repr(node.attrs.get("perm")), made and made.op, joined_channels(value), is_rearranged(value)
+    made, is_of_an_input = maker(value), _before_moves(value)[0].producer is None
+    layout = joined_channels(value), is_rearranged(value), is_of_an_input
+    return node.op, repr(node.attrs.get("perm")), made and made.op, layout
 
 
 def joined_channels(value: Value) -> tuple[int, ...]:
@@ -38,16 +39,20 @@ def is_folded(node: Node) -> bool:
 
 
 def is_rearranged(value: Value) -> bool:
-    """Whether it is a Reshape's result, or has been cut and joined from such results or from an input."""
+    """Whether it is a Reshape's result, or was cut or joined from one or from an input. A Concat goes by its first."""
+    start, is_cut = _before_moves(value)
+    return has(start.producer, Trait.RESHAPE) if start.producer else is_cut and not start.constant
+
+
+def _before_moves(value: Value) -> tuple[Value, bool]:
+    """The value before any cuts, joins and folded nodes, and whether there was a cut or a join."""
     is_cut = False
     for _ in range(_MOST_MOVES):
-        if (node := value.producer) is None or not node.operands:
-            return is_cut and not value.constant
-        is_cut |= node.op in _CUTS_AND_JOINS
-        if node.op not in _CUTS_AND_JOINS and not is_folded(node):
-            return has(node, Trait.RESHAPE)
-        value = node.operands[0]
-    return False
+        node = value.producer
+        if node is None or not node.operands or (node.op not in _CUTS_AND_JOINS and not is_folded(node)):
+            break
+        value, is_cut = node.operands[0], is_cut or node.op in _CUTS_AND_JOINS
+    return value, is_cut
 
 
 def _rows_and_columns(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -60,14 +60,18 @@ def annotate(graph: Graph, device: Device) -> Annotations:
 
 def _next_layers(node: Node, annotations: Annotations, device: Device) -> tuple[Layer, ...]:
     """Past elementwise operators, which keep any form. A residual sum may read the result too."""
-    shape, readers = node.outputs[0].shape or (), annotations[node].readers
-    others = [each for each in readers if not (each and has(each, Trait.ELEMENTWISE))]
-    if not is_static(shape) or len(others or readers) != 1 or (reader := (others or readers)[0]) is None:
+    y, readers = node.outputs[0], annotations[node].readers
+    if y.shape is None or not is_static(y.shape):
         return ()
-    layer, further = annotations[reader].layer, annotations[reader].next_layers
-    if isinstance(layer, Layer) and reader.operands[0] is node.outputs[0]:
-        return (layer.without_weights(), *further)[: device.lookahead(shape)]
-    return further if not others and reader.outputs[0].shape == shape else ()
+    keeping = [each for each in readers if each and has(each, Trait.ELEMENTWISE) and each.outputs[0].shape == y.shape]
+    others = [each for each in readers if each not in keeping]
+    if not others:
+        runs = {annotations[each].next_layers for each in keeping}
+        return runs.pop() if len(runs) == 1 else ()
+    reader, *rivals = others
+    if rivals or reader is None or not isinstance(layer := annotations[reader].layer, Layer):
+        return ()
+    return (layer.without_weights(), *annotations[reader].next_layers)[: device.lookahead(y.shape)]
 
 
 def _graphs(graph: Graph, device: Device, on_host: bool) -> Iterator[tuple[Graph, bool]]:

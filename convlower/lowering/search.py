@@ -96,7 +96,7 @@ class Search:
         return choice, solved_for.translated(choice.results[0], signature)
 
     def cost_of_run(self, layers: tuple[Layer, ...], x: Tensor) -> Cost:
-        """That of the best plans for layers that follow one another, from this form of their input."""
+        """That of the best plans that need no weights, for layers that follow one another from this form."""
         problem = self._problem(layers[0], Stage.FORM, 0)._replace(is_source=True, next_layers=layers[1:])
         (choice,), _ = self._solution(problem, x, Signature(x, None))
         return choice.full_cost

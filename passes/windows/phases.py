@@ -27,7 +27,7 @@ def keep_phases(conv: Conv, device: Device) -> Iterator[Plan]:
 def _stored_phases(x: Tensor) -> tuple[int, ...] | None:
     """The block of each axis, if the map is stored as `unfold` takes it."""
     storage = Storage.of(x)
-    if storage is None or len(x.shape) != 4 or any(len(lengths) > 2 for lengths in storage.lengths[2:]):
+    if storage is None or any(len(lengths) > 2 for lengths in storage.lengths[2:]):
         return None
     return tuple(prod(lengths[1:]) for lengths in storage.lengths[2:])
 

@@ -42,7 +42,7 @@ def regroup_phases(conv: Conv, device: Device) -> Iterator[Plan]:
     if device.idles(conv) and not conv.pointwise:
         lengths = list(map(block_lengths, conv.axes))
         if device.tile.rows > 1:  # A map of one row or column would fill little of each tile.
-            lengths = [each[:-1] or each for each in lengths]
+            lengths = [[n for n in own if n == 1 or n < axis.out] for own, axis in zip(lengths, conv.axes, strict=True)]
         for blocks in promising(conv, device, lengths):
             yield from blocked_plans(f"phases of {by(block.outputs for block in blocks)}", conv, device, blocks)
 

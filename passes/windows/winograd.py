@@ -30,6 +30,8 @@ from convlower.rules import Plan, Stage, plan, window_pass
 
 from .depth import frames, stack
 
+_SPARSE = 0.75  # The share of weights that are not zero.
+
 
 class Divisors(NamedTuple):
     """Powers of two. The weights take the part of each filter's that the frames do not."""
@@ -50,6 +52,8 @@ def frames_in_pairs(conv: Conv, device: Device) -> Iterator[Plan]:
     filters = conv.filters
     if filters is None or filters.values.dtype != np.float32 or filters.bias_scales is not None:
         return  # Sums of narrower weights would be rounded a second time.
+    if np.count_nonzero(filters.values) <= _SPARSE * filters.values.size:
+        return  # Sums of its planes would fill in the zeros that pruning made.
     if filters.gain + filters.largest_bias <= LARGEST_HALF and (divisors := _divisors(filters, conv.input_range)):
         yield plan("frames in pairs", _in_pairs, divisors)
 

@@ -1,10 +1,20 @@
 """Runs of thin layers, which stay in phases from the first to the last."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from costs.test_choices import plans
 from support.harness import lowered, ops
 from support.net import Net
+
+from convlower.device import Device, Settings
+from convlower.geometry import NO_TAP, Axis
+from convlower.layers import windows
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
+from convlower.passes.windows.regroup import promising
+from convlower.passes.windows.strides import split_stride_of_clip
 
 KEPT_ON = "in its input's phases"
 TILE = {"channels": 32}
@@ -80,10 +90,60 @@ def test_a_longer_kernel_spares_a_pad_that_is_dear(thin, pad_cycles, kernel):
 
 
 def test_each_frame_of_a_strided_clip_is_folded_once(thin):
-    net = Net()
-    y = net.conv(net.input(1, 2, 4, 12, 12), 16, 2, 3, 5, 5, strides=[1, 2, 2], pads=[1, 2, 2] * 2)
     dear_when_wide = {"ops": ["SpaceToDepth"], "when": {"input.shape[1]": {"min": 3}}, "cycles": {"start": 1e6}}
     strided = {"ops": ["Conv"], "unless": {"strides": [1]}, "cycles": {"start": 1e6}}
-    result = lowered(net.model(y), thin(dear_when_wide, strided, {"ops": ["Concat"]}))
+    result = lowered(strided_clip(), thin(dear_when_wide, strided, {"ops": ["Concat"]}))
     assert "2x2 stride phases of each frame" in plans(result)
     assert ops(result.model)["SpaceToDepth"] == 4
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_blocking_knows_of_every_zero_that_it_adds(aligned):
+    for size, kernel, stride, dilation, pad, outputs in product(*[range(1, 4)] * 4, range(3), (1, 2)):
+        axis = Axis(size, kernel, stride, dilation, pad, 1)
+        for inputs in (size, outputs * stride) if axis.out >= outputs else ():
+            if inputs == outputs * stride > 1 or (inputs > 1 and outputs == axis.out):
+                blocking = axis.blocked(inputs, outputs, aligned)
+                assert blocking.adds_zeros or NO_TAP not in np.ravel(blocking.table()), blocking
+
+
+def strided_clip(op="Conv", channels=2, planes=3):
+    net = Net()
+    weights = net.weights(*((16, channels) if op == "Conv" else (channels, 16)), planes, 5, 5)
+    y = net.node(op, net.input(1, channels, 4, 12, 12), weights, strides=[1, 2, 2], pads=[planes // 2, 2, 2] * 2)
+    return net.model(y)
+
+
+@pytest.mark.parametrize(
+    ("clip", "settings", "expected"),
+    [
+        ({"channels": 8}, {}, True),
+        ({"channels": 9}, {}, False),
+        ({"planes": 1}, {}, False),
+        ({"op": "ConvTranspose"}, {}, False),
+        ({}, {"optimize": False}, False),
+        ({}, {"conv3d": "slices"}, False),
+    ],
+)
+def test_frames_are_folded_first_only_in_a_thin_clip_that_is_free_to_choose(thin, clip, settings, expected):
+    conv = windows.describe(read_graph(load_model(strided_clip(**clip))).nodes[0])
+    assert any(split_stride_of_clip.propose(conv, Device(thin(), Settings(17, 17, **settings)))) == expected
+    ideal = thin().model_copy(update={"timing": None})
+    assert not any(split_stride_of_clip.propose(conv, Device(ideal, Settings(17, 17))))
+
+
+def test_square_blocks_are_priced_though_oblong_ones_compute_less(thin):
+    net = Net()
+    conv = windows.describe(read_graph(load_model(net.model(net.conv(net.input(1, 1, 34, 34), 1, 1, 3, 3)))).nodes[0])
+    ideal = thin().model_copy(update={"timing": None})
+    for profile, expected in ((thin(), True), (ideal, False)):
+        offered = promising(conv, Device(profile, Settings(17, 17)), [[1, 2, 4], [1, 2, 8]])
+        assert (((2, 2), (2, 2)) in offered) == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "layers"),
+    [((1, 16, 8, 8), 4, 3), ((1, 17, 8, 8), 4, 0), ((1, 64, 2, 8, 8), 5, 3), ((1, 64, 2, 8, 8), 4, 1), ((1, 2), 4, 0)],
+)
+def test_how_far_a_plan_looks_ahead(timed, shape, rank, layers):
+    assert Device(timed(tile=TILE, tensor={"rank": {"max": rank}}), Settings(17, 17)).lookahead(shape) == layers

@@ -89,11 +89,38 @@ def test_rows_need_such_tiles_and_optimization(tiled):
     assert not in_rows(sequence(99), tiled(sections={"conv1d": False}), optimize=False)
 
 
-def residual_stack(layers):
+def test_a_transposed_conv_goes_in_rows_only_as_its_phases(tiled):
     net = Net()
-    y = net.Relu(net.conv(net.input(1, CHANNELS, 1043), CHANNELS, CHANNELS, 3, pads=[1, 1], strides=[2]))
+    model = net.model(net.ConvTranspose(net.input(1, CHANNELS, 200), net.weights(CHANNELS, 16, 3), strides=[2]))
+    assert not plans(lowered(model, tiled(), twice=False)).startswith("in rows")
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [{"strides": [3]}, {}, {"strides": [2], "dilations": [65], "pads": [65, 65]}],
+    ids=["stride", "shorter", "reach"],
+)
+def test_rows_that_do_not_suit_the_next_layer_are_cut_anew(tiled, attrs):
+    """The first layer leaves 8 rows of 64 and nothing over."""
+    net = Net()
+    y = net.conv(net.input(1, CHANNELS, 512), CHANNELS, CHANNELS, 3, pads=[1, 1])
+    y = net.Conv(y, net.weights(16, CHANNELS, 3), **attrs)
+    assert plans(lowered(net.model(y), tiled(), twice=False)).count("in rows") == 2
+
+
+def relu(net, x):
+    return net.Relu(x)
+
+
+def silu(net, x):
+    return net.Mul(x, net.Sigmoid(x))
+
+
+def residual_stack(layers, activation=relu):
+    net = Net()
+    y = activation(net, net.conv(net.input(1, CHANNELS, 1043), CHANNELS, CHANNELS, 3, pads=[1, 1], strides=[2]))
     for _ in range(layers - 1):
-        y = net.Add(y, net.Relu(net.Conv(y, net.weights(CHANNELS, CHANNELS, 3) / 16, pads=[1, 1])))
+        y = net.Add(y, activation(net, net.Conv(y, net.weights(CHANNELS, CHANNELS, 3) / 16, pads=[1, 1])))
     return net.model(y)
 
 
@@ -106,11 +133,12 @@ def test_the_rows_last_from_the_first_layer_to_the_output(tiled):
     assert ops(lowered(residual_stack(4), tiled()).model)["Reshape"] == 4
 
 
+@pytest.mark.parametrize("activation", [relu, silu])
 @pytest.mark.parametrize(("layers", "expected"), [(3, False), (4, True)])
-def test_several_layers_earn_back_what_one_cannot(tiled, layers, expected):
+def test_several_layers_earn_back_what_one_cannot(tiled, layers, expected, activation):
     """A layer saves about 0.93 M cycles, and the ways in and out cost 3.2 M."""
     ways = {"ops": ["Reshape"], "cycles": {"start": 1_600_000}}
-    assert in_rows(residual_stack(layers), tiled(ways, sections={"conv1d": True})) == expected
+    assert in_rows(residual_stack(layers, activation), tiled(ways, sections={"conv1d": True})) == expected
 
 
 @pytest.mark.parametrize(("error", "expected"), [(0.6, True), (1.2, False)])

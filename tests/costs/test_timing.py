@@ -111,6 +111,23 @@ def test_an_input_is_cut_before_it_is_tiled(timed):
     assert cycles(net, net.Sigmoid(first), timed(*EDGES, MOVES, **UNTILING)) == [40 + 40, 1000 + 160]
 
 
+def test_a_node_s_price_does_not_depend_on_those_that_were_priced_before(timed):
+    net = Net()
+    x = net.input(1, 2, 20)
+    cuts = [net.Slice(net.Unsqueeze(each, [2]), [0], [8], [3]) for each in (x, net.Sigmoid(x))]
+    *_, of_the_input, _, of_a_result, _ = cycles(net, net.Add(*cuts), timed(*EDGES, MOVES, **UNTILING))
+    assert (of_the_input, of_a_result) == (160 + 16, 160 + 64)
+
+
+@pytest.mark.parametrize(("moves", "tiling"), [(7, 1000), (9, 0)])
+def test_only_a_few_moves_are_looked_past(timed, moves, tiling):
+    net = Net()
+    y = net.input(1, 2, 4, 5)
+    for _ in range(moves):
+        y = net.Pad(y, [0] * 8)
+    assert cycles(net, net.Sigmoid(y), timed(*EDGES, MOVES, **UNTILING))[-1] == 320 + tiling
+
+
 @pytest.mark.parametrize(("op", "operands", "expected"), [("Sigmoid", [], 101_000), ("Reshape", [[1, 4, 2, 5]], 0)])
 def test_edges_cost_nothing_where_nothing_is_in_tiles(timed, op, operands, expected):
     net = Net()

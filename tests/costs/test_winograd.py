@@ -183,3 +183,10 @@ def test_a_weak_filter_keeps_its_digits_beside_a_strong_one(profile_of):
     (got,), (want,) = run_lowered(result, feed).values(), run(model, feed).values()
     assert PAIRS in plans(result)
     assert_close(got[:, 0], want[:, 0], 5e-4)
+
+
+@pytest.mark.parametrize(("zeros", "paired"), [(CHANNELS // 4 - 1, True), (CHANNELS // 4, False)])
+def test_pruned_weights_keep_their_zeros(profile_of, zeros, paired):
+    weights = Net().weights(16, CHANNELS, 3, 1, 1)
+    weights[:, :zeros, 0], weights[:, zeros : 2 * zeros, 1], weights[:, 2 * zeros : 3 * zeros, 2] = 0, 0, 0
+    assert is_paired(layer(weights), profile_of()) == paired
