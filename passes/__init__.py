@@ -136,6 +136,7 @@ _FOR_OPERATORS = (
     reductions.reduce,
     reductions.global_pool,
     part_means.mean_of_parts,
+    reductions.as_reduction,
     reductions.by_pool,
     reductions.by_halving_pools,
     reductions.norm_expanded,

@@ -376,7 +376,28 @@ timing:
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
        cycles: {start: 40500, compute: 0.127, read: 0.0153, write: 0.00518}, error: 0.34}
     - {ops: [AveragePool, MaxPool], cycles: {start: 1770, compute: 0.388, read: 0.00781}, error: 3.30}
-    - {ops: [GlobalAveragePool, ReduceMean], cycles: {read: 0.00781}, error: 0.19}
+    - {ops: [GlobalAveragePool], slow: true, when: [  # tall maps, and long ones
+         {input.rank: [4], "input.shape[2]": {min: 56}, "input.shape[3]": {max: 16}},
+         {input.rank: [4], "input.shape[2]": {min: 64}, "input.shape[3]": {max: 32}},
+         {input.rank: [4], "input.shape[2]": {min: 80}, "input.shape[3]": {max: 48}},
+         {input.rank: [4], "input.shape[2]": {min: 128}, "input.shape[3]": {max: 104}},
+         {input.rank: [4], "input.shape[2]": {min: 160}, "input.shape[3]": {max: 128}},
+         {input.rank: [4], "input.shape[2]": {min: 224}, "input.shape[3]": {max: 192}},
+         {input.rank: [4], "input.shape[2]": {max: 16}, "input.shape[3]": {min: 144}},
+         {input.rank: [4], "input.shape[2]": {max: 64}, "input.shape[3]": {min: 184}},
+         {input.rank: [4], "input.shape[3]": {min: 250}},
+         {input.rank: [3], "input.shape[2]": {min: 144}}],
+       cycles: {start: 5e+06, read: 1}, error: 1.00}
+    - {ops: [GlobalMaxPool], slow: true, when: [  # all but small maps and tall ones
+         {"input.shape[2]": {max: 10}, "input.shape[-1]": {min: 7}},
+         {"input.shape[2]": {max: 24}, "input.shape[-1]": {min: 12}},
+         {"input.shape[2]": {max: 56}, "input.shape[-1]": {min: 24}},
+         {"input.shape[2]": {max: 112}, "input.shape[-1]": {min: 48}},
+         {"input.shape[-1]": {min: 96}},
+         {input.rank: [3], "input.shape[2]": {min: 6}}],
+       cycles: {start: 1e+06, read: 10}, error: 1.00}
+    - {ops: [GlobalAveragePool, GlobalMaxPool], cycles: {read: 0.00781}, error: 0.19}
+    - {ops: [ReduceMax, ReduceMean], cycles: {start: 20000, read: 0.05}, error: 0.50}
     - {ops: [Resize], cycles: {start: 6800, read: 0.00781, write: 0.0403}, error: 0.34}
     - {ops: [InstanceNormalization], when: {"input.shape[1]": *thin},
        cycles: {start: 3280, read: 0.0816, write: 0.03}, error: 0.19}

@@ -91,7 +91,10 @@ def _least_work(conv: Conv) -> tuple[int, int]:
 
 
 def least_cost(layer: Layer, target: Target, may_regroup: bool) -> Cost:
-    """No plan costs less. Only regrouping can put more filters side by side than a group has."""
+    """No plan costs less, unless it has seen the weights.
+
+    Only regrouping can put more filters side by side than a group has.
+    """
     if not isinstance(layer, Conv) or layer.transposed or layer.dynamic or layer.tap_mask:
         return Cost()
     work, moved = _least_work(layer.without_weights())

@@ -59,6 +59,10 @@ class Device(Placer):
             and self._meets_conditions(layer)
         )
 
+    def is_slow(self, node: Node) -> bool:
+        """Whether an operator is worth replacing for its cycles alone."""
+        return self.settings.optimize and self.stopwatch is not None and self.stopwatch.is_slow(node)
+
     def objecting(self, layer: Layer, topics: Topic) -> list[Unit]:
         """The alternatives that the layer fails on these topics."""
         return [unit for unit in self.units(layer) if not unit.takes(layer, topics)]

@@ -79,12 +79,14 @@ def reduced_axes(node: Node) -> list[int]:
 
 @operator_pass(*_GLOBAL_POOLS, "GlobalLpPool")
 def global_pool(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    (x,) = xs
-    if node.op in _GLOBAL_POOLS and not b.device.op_limits(node.op):
-        return b.reduce(_GLOBAL_POOLS[node.op], x, range(2, len(x.shape)))
     return b.per_sample(
-        x, lambda maps: View.of(b.emit(node.op, [b.value(maps)], (*maps.shape[:2], 1, 1), **node.attrs))
+        xs[0], lambda maps: View.of(b.emit(node.op, [b.value(maps)], (*maps.shape[:2], 1, 1), **node.attrs))
     )
+
+
+@operator_pass(*_GLOBAL_POOLS, substitute=True)
+def as_reduction(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
+    return b.reduce(_GLOBAL_POOLS[node.op], xs[0], reduced_axes(node))
 
 
 @operator_pass(*SOFTMAXES)
