@@ -255,7 +255,7 @@ memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
 cost:
   node_penalty: 1000  # chosen by trial: the rates make small nodes seem cheaper than they are
   host_penalty: 400000  # chosen: each part of a model pays for its own inputs and outputs
-  error: 0.15
+  error: 0.39
   reshape_moves_data: true
   stacked_channels: 32
 
@@ -267,115 +267,115 @@ timing:
   rates:
     # Clips
     - {ops: [Conv], when: {<<: &depthwise {"input[1].shape[1]": [1], group: {min: 2}}, input.rank: [5]},
-       cycles: {start: 11200, read: 0.0688, weight: 2.32}, error: 0.19}
+       cycles: {start: 7550, compute: 0.0868, read: 0.0277, write: 0.0713, weight: 3.21}, error: 0.24}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: [1], strides: [1]},
-       cycles: {start: 7840, compute: 0.683, read: 0.00781, write: 0.0173, weight: 0.0247}, error: 0.21}
+       cycles: {start: 7350, compute: 0.996, read: 0.0131, write: 0.0122, weight: 0.0126}, error: 0.27}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}, strides: [1], "input.shape[1]": &thin {max: 4}},
-       cycles: {start: 14300, compute: 0.148, read: 0.00781, weight: 3.82}, error: 0.32}
+       cycles: {start: 18700, compute: 0.111, read: 0.00781, weight: 3.01}, error: 0.40}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}, strides: [1]},
-       cycles: {start: 9090, compute: 0.231, read: 0.00781, weight: 0.0535}, error: 0.24}
+       cycles: {start: 7930, compute: 0.27, read: 0.00781, write: 0.0314, weight: 0.0488}, error: 0.18}
     - {ops: [Conv], when: {input.rank: [5], strides: [1]},
-       cycles: {start: 7070, compute: 0.92, read: 0.0367}, error: 0.29}
+       cycles: {start: 28400, compute: 0.613, read: 0.00781, weight: 0.814}, error: 0.33}
     - {ops: [Conv], when: [{input.rank: [5], "strides[1]": [1]}, {input.rank: [5], "strides[2]": [1]}],
-       cycles: {start: 33300, compute: 0.469, read: 0.0275, write: 0.449, weight: 0.103}, error: 0.19}
+       cycles: {start: 45200, compute: 0.0343, read: 0.185, write: 0.227, weight: 0.896}, error: 0.26}
     - {ops: [Conv], when: {input.rank: [5], "input.shape[1]": *thin},
-       cycles: {start: 11100, compute: 0.546, read: 0.0777, weight: 5.25}, error: 0.39}
+       cycles: {start: 52800, compute: 0.799, read: 0.027}, error: 0.40}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: {max: 3}},
-       cycles: {start: 11700, compute: 0.813, read: 0.0467}, error: 0.20}
+       cycles: {start: 25900, compute: 0.571, read: 0.00781}, error: 0.18}
     - {ops: [Conv], when: {input.rank: [5]},
-       cycles: {start: 168000, read: 0.00781, weight: 0.375}, error: 0.51}
+       cycles: {start: 289000, read: 0.00781, weight: 0.41}, error: 0.63}
     # Sequences
     - {ops: [Conv], when: {"strides[-1]": {min: 2}, "input.shape[1]": *thin},
        unless: &map {input.rank: [4], "input.shape[2]": {min: 2}},
-       cycles: {start: 3270, compute: 0.453, read: 0.0111, write: 0.0247}, error: 0.19}
+       cycles: {start: 6610, compute: 0.347, read: 0.00781, write: 0.0388}, error: 0.18}
     - {ops: [Conv], when: {"strides[-1]": {min: 2}}, unless: *map,
-       cycles: {start: 5080, compute: 0.73, read: 0.0669}, error: 0.39}
+       cycles: {start: 4600, compute: 1.2, read: 0.0511}, error: 0.35}
     - {ops: [Conv], when: {"kernel_shape[-1]": {min: 9}, input.positions: {max: 640}}, unless: *map,
-       cycles: {start: 8340, compute: 0.268, read: 0.0444, write: 0.00812}, error: 0.22}
+       cycles: {compute: 0.119, read: 0.00781, write: 0.164, weight: 0.399}, error: 0.20}
     - {ops: [Conv], when: {"kernel_shape[-1]": {min: 9}}, unless: *map,
-       cycles: {read: 0.0426, write: 0.158}, error: 0.23}
+       cycles: {start: 66300, read: 0.0732, write: 0.0757}, error: 0.33}
     - {ops: [Conv], when: {kernel_shape: [1], input.positions: {max: 640}}, unless: *map,
-       cycles: {read: 0.00792, write: 0.0362, weight: 0.0225}, error: 0.19}
+       cycles: {start: 81, read: 0.016, write: 0.0287, weight: 0.0343}, error: 0.18}
     - {ops: [Conv], when: {input.positions: {max: 128}}, unless: *map,
-       cycles: {compute: 0.294, read: 0.0416, write: 0.0572, weight: 0.0951}, error: 0.19}
+       cycles: {compute: 0.497, read: 0.00781, write: 0.0636, weight: 0.217}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: [1]}, unless: *map,
-       cycles: {start: 20400, read: 0.00781, write: 0.00317}, error: 0.19}
+       cycles: {start: 4270, read: 0.015}, error: 0.23}
     - {ops: [Conv], when: {dilations: [1]}, unless: *map,
-       cycles: {read: 0.042, write: 0.042, weight: 0.301}, error: 0.25}
+       cycles: {read: 0.0611, write: 0.0102, weight: 0.27}, error: 0.20}
     - {ops: [Conv], unless: *map,
-       cycles: {start: 941, read: 0.0295, write: 0.068, weight: 0.834}, error: 0.19}
+       cycles: {read: 0.0618, write: 0.0612, weight: 0.428}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[3]": [1]},
-       cycles: {start: 1800, compute: 1.75, read: 0.21}, error: 0.46}
+       cycles: {compute: 4.63, read: 0.206}, error: 0.18}
     # Maps
     - {ops: [Conv], when: {<<: *depthwise, kernel_shape: {max: 7}, strides: [1], dilations: [1]},
-       cycles: {compute: 0.224, read: 0.0101, write: 0.00204}, error: 0.19}
+       cycles: {compute: 0.235, read: 0.00781}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": [1], strides: [1], dilations: [1]},
-       cycles: {start: 6630, compute: 0.144, read: 0.0228, weight: 1.58}, error: 0.19}
+       cycles: {start: 7790, compute: 0.143, read: 0.00781, write: 0.0174, weight: 0.55}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": *thin, input.positions: {max: 4096}, strides: [1]},
-       cycles: {start: 1450, compute: 0.0783, read: 0.071, weight: 0.331}, error: 0.25}
+       cycles: {start: 2470, compute: 0.0734, read: 0.0772, weight: 0.292}, error: 0.24}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, "input.shape[1]": *thin, strides: [1], dilations: [1]},
-       cycles: {start: 16500, compute: 0.101, read: 0.00781, write: 0.0169, weight: 2.4}, error: 0.19}
+       cycles: {start: 17600, compute: 0.142, read: 0.0241, weight: 2.27}, error: 0.18}
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {min: 2}, kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {compute: 0.282, read: 0.00781, weight: 0.187}, error: 0.31}
+       cycles: {compute: 0.155, read: 0.00781, write: 0.00489, weight: 0.251}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: [1], strides: [1]},
-       cycles: {start: 1180, read: 0.018, write: 0.0134, weight: 0.0516}, error: 0.19}
+       cycles: {start: 2060, read: 0.01, write: 0.0239, weight: 0.023}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1], dilations: [1]},
-       cycles: {start: 316, compute: 0.2, read: 0.00781, write: 0.0148, weight: 0.0443}, error: 0.19}
+       cycles: {start: 1460, compute: 0.27, read: 0.00781, weight: 0.0374}, error: 0.18}
     - {ops: [Conv], when: {kernel_shape: {max: 8}, strides: [1]},
-       cycles: {read: 0.00781, write: 0.23, weight: 0.0289}, error: 0.19}
+       cycles: {start: 3510, read: 0.00781, write: 0.23, weight: 0.00889}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": [3], kernel_shape: {max: 9}, strides: [1]},
-       cycles: {start: 39400, read: 0.13, write: 0.164}, error: 0.19}
+       cycles: {start: 51900, read: 0.127, write: 0.164}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [1]},
-       cycles: {start: 72200, compute: 0.558, read: 0.55, weight: 7.12}, error: 0.19}
+       cycles: {start: 180000, compute: 0.301, read: 1.48}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": *thin, strides: [1]},
-       cycles: {start: 63900, compute: 0.853, read: 0.264, weight: 4.77}, error: 0.19}
+       cycles: {start: 45700, compute: 0.773, read: 0.343, weight: 4.57}, error: 0.18}
     - {ops: [Conv], when: {strides: [1]},
-       cycles: {start: 86100, compute: 0.193, read: 0.00781, write: 0.813, weight: 0.0647}, error: 0.26}
+       cycles: {start: 79600, read: 0.00781, write: 0.622, weight: 0.493}, error: 0.40}
     - {ops: [Conv], when: [{"dilations[0]": {min: 2}}, {"dilations[1]": {min: 2}}],
-       cycles: {start: 1.98e+08, read: 0.00781}, error: 0.19}
+       cycles: {start: 2e+08, read: 0.0233, write: 0.235, weight: 0.0982}, error: 0.18}
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {min: 2}},
-       cycles: {read: 0.00781, write: 1.29}, error: 0.25}
+       cycles: {read: 0.00781, weight: 0.05}, error: 1.55}
     - {ops: [Conv], when: {"strides[0]": [1], "input.shape[1]": *thin},
-       cycles: {start: 7320, compute: 0.478, read: 0.00781, write: 0.0745}, error: 0.33}
+       cycles: {start: 12500, compute: 0.417, read: 0.00781, write: 0.0769}, error: 0.27}
     - {ops: [Conv], when: {"strides[0]": [1], kernel_shape: {max: 4}},
-       cycles: {start: 4990, compute: 0.481, read: 0.14, weight: 0.215}, error: 0.20}
+       cycles: {start: 4570, compute: 3.46, read: 0.0542, write: 0.00791}, error: 0.22}
     - {ops: [Conv], when: {"strides[0]": [1]},
-       cycles: {start: 3410, compute: 0.533, read: 0.152, weight: 0.171}, error: 0.19}
+       cycles: {start: 1470, compute: 0.3, read: 0.127, write: 0.131}, error: 0.18}
     - {ops: [Conv], when: {"strides[1]": [1]},
-       cycles: {start: 865, compute: 0.587, read: 0.046, weight: 0.538}, error: 0.44}
+       cycles: {start: 2560, compute: 0.762, read: 0.0181, weight: 0.399}, error: 0.36}
     - {ops: [Conv], when: {"input.shape[1]": *thin, kernel_shape: {max: 3}, input.positions: {max: 2500}},
-       cycles: {start: 3940, read: 0.00781, write: 0.0622, weight: 2.24}, error: 0.19}
+       cycles: {read: 0.00781, write: 0.123, weight: 1.54}, error: 0.32}
     - {ops: [Conv], when: {"input.shape[1]": *thin, kernel_shape: {max: 3}},
-       cycles: {start: 8710, compute: 0.202, read: 0.0415, weight: 1.56}, error: 0.19}
+       cycles: {start: 14900, compute: 0.0778, read: 0.0339, write: 0.00277, weight: 1.04}, error: 0.18}
     - {ops: [Conv], when: {"input.shape[1]": [1], strides: [2]},
-       cycles: {start: 6070, compute: 0.679, read: 0.0516}, error: 0.31}
+       cycles: {start: 12200, compute: 0.104, read: 0.085}, error: 0.26}
     - {ops: [Conv], when: {"input.shape[1]": *thin, strides: [2]},
-       cycles: {start: 4670, compute: 0.664, read: 0.0417}, error: 0.21}
+       cycles: {start: 936, compute: 0.633, read: 0.0522}, error: 0.19}
     - {ops: [Conv], when: {"input.shape[1]": *thin},
-       cycles: {start: 4810, read: 0.0861}, error: 0.36}
-    - {ops: [Conv], cycles: {start: 8780, compute: 0.634, read: 0.0143, write: 0.00533, weight: 0.00391}, error: 0.34}
+       cycles: {start: 2600, read: 0.0882, weight: 0.211}, error: 0.22}
+    - {ops: [Conv], cycles: {start: 6840, compute: 0.41, read: 0.0217, weight: 0.303}, error: 0.18}
     # Other layers
     - {ops: [ConvTranspose], when: {input.rank: [5]},
-       cycles: {start: 39300, compute: 4.41, read: 0.00781, write: 0.156, weight: 0.252}, error: 0.34}
-    - {ops: [ConvTranspose], cycles: {start: 6170, compute: 0.365, read: 0.00781, write: 0.018, weight: 0.1}, error: 0.19}
+       cycles: {start: 59500, compute: 1.69, read: 0.00781, write: 0.192, weight: 0.588}, error: 0.23}
+    - {ops: [ConvTranspose], cycles: {start: 1990, compute: 0.325, read: 0.0569, write: 0.0323, weight: 0.0826}, error: 0.18}
     - {ops: [Gemm, MatMul], when: {input.rank: [2]},
-       cycles: {read: 0.00781, weight: 0.0175}, error: 0.19}
-    - {ops: [Gemm, MatMul], cycles: {start: 24200, compute: 2.77, read: 0.106, weight: 2.14}, error: 0.19}
+       cycles: {read: 0.00781, weight: 0.0252}, error: 0.18}
+    - {ops: [Gemm, MatMul], cycles: {start: 23700, compute: 2.37, read: 0.109, weight: 2.19}, error: 0.18}
     - {ops: [AveragePool], when: {input.rank: [5]},
-       cycles: {start: 4680, compute: 0.00838, read: 0.00781}, error: 0.93}
+       cycles: {start: 6470, compute: 0.00862, read: 0.00781}, error: 1.29}
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
-       cycles: {start: 4820, read: 0.0906}, error: 0.19}
+       cycles: {start: 4490, compute: 0.0501, read: 0.088}, error: 0.18}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
-       cycles: {start: 2350, read: 0.0723}, error: 0.97}
+       cycles: {start: 2170, read: 0.0537}, error: 1.20}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
-       cycles: {start: 4590, read: 0.0216}, error: 0.31}
+       cycles: {read: 0.0231}, error: 1.45}
     - {ops: [MaxPool], when: {"kernel_shape[1]": [1]},
-       cycles: {start: 240000, compute: 9.26, read: 0.00781}, error: 0.19}
+       cycles: {start: 263000, compute: 13.3, read: 0.00781}, error: 0.18}
     - {ops: [MaxPool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 34300, compute: 0.407, read: 0.00781}, error: 0.50}
+       cycles: {start: 33700, compute: 0.546, read: 0.00781}, error: 0.35}
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
-       cycles: {start: 40500, compute: 0.127, read: 0.0153, write: 0.00518}, error: 0.34}
-    - {ops: [AveragePool, MaxPool], cycles: {start: 1770, compute: 0.388, read: 0.00781}, error: 3.30}
+       cycles: {start: 25400, compute: 0.31, read: 0.0227}, error: 0.67}
+    - {ops: [AveragePool, MaxPool], cycles: {start: 105000, compute: 0.148, read: 0.00781}, error: 1.77}
     - {ops: [GlobalAveragePool], slow: true, when: [  # tall maps, and long ones
          {input.rank: [4], "input.shape[2]": {min: 56}, "input.shape[3]": {max: 16}},
          {input.rank: [4], "input.shape[2]": {min: 64}, "input.shape[3]": {max: 32}},
@@ -387,7 +387,7 @@ timing:
          {input.rank: [4], "input.shape[2]": {max: 64}, "input.shape[3]": {min: 184}},
          {input.rank: [4], "input.shape[3]": {min: 250}},
          {input.rank: [3], "input.shape[2]": {min: 144}}],
-       cycles: {start: 5e+06, read: 1}, error: 1.00}
+       cycles: {start: 5.99e+06, compute: 3230, read: 1}, error: 0.61}
     - {ops: [GlobalMaxPool], slow: true, when: [  # all but small maps and tall ones
          {"input.shape[2]": {max: 10}, "input.shape[-1]": {min: 7}},
          {"input.shape[2]": {max: 24}, "input.shape[-1]": {min: 12}},
@@ -395,86 +395,86 @@ timing:
          {"input.shape[2]": {max: 112}, "input.shape[-1]": {min: 48}},
          {"input.shape[-1]": {min: 96}},
          {input.rank: [3], "input.shape[2]": {min: 6}}],
-       cycles: {start: 1e+06, read: 10}, error: 1.00}
-    - {ops: [GlobalAveragePool, GlobalMaxPool], cycles: {read: 0.00781}, error: 0.19}
-    - {ops: [ReduceMax, ReduceMean], cycles: {start: 20000, read: 0.05}, error: 0.50}
-    - {ops: [Resize], cycles: {start: 6800, read: 0.00781, write: 0.0403}, error: 0.34}
+       cycles: {start: 2.18e+06, read: 0.00781}, error: 9.03}
+    - {ops: [GlobalAveragePool, GlobalMaxPool], cycles: {read: 0.00781, write: 0.0812}, error: 0.18}
+    - {ops: [ReduceMax, ReduceMean], cycles: {start: 14500, compute: 0.201, read: 0.0288}, error: 0.88}
+    - {ops: [Resize], cycles: {start: 530, read: 0.00781, write: 0.0627}, error: 0.30}
     - {ops: [InstanceNormalization], when: {"input.shape[1]": *thin},
-       cycles: {start: 3280, read: 0.0816, write: 0.03}, error: 0.19}
-    - {ops: [InstanceNormalization], cycles: {start: 2620, read: 0.111, write: 0.03}, error: 0.19}
-    - {ops: [LeakyRelu, PRelu], cycles: {read: 0.00781, write: 0.00568}, error: 1.42}
+       cycles: {start: 1350, read: 0.128, write: 0.03}, error: 0.23}
+    - {ops: [InstanceNormalization], cycles: {read: 0.028, write: 0.03}, error: 0.18}
+    - {ops: [LeakyRelu, PRelu], cycles: {start: 4650, read: 0.00781, write: 0.0731}, error: 0.18}
     # Moves
     - {ops: [Concat, Pad, Slice, Split], when: {input.rank: [3], steps: [1]},
-       cycles: {read: 0.00781}, error: 3.35}
+       cycles: {read: 0.00781}, error: 1.45}
     - {ops: [Concat, Pad, Slice, Split], when: {"inputs.shape[1]": {max: 4}, steps: [1]},
-       cycles: {start: 897, read: 0.00781}, error: 0.19}
+       cycles: {start: 230, read: 0.00781, write: 0.0202}, error: 0.52}
     - {ops: [Slice, Split], when: {axes: [1], steps: [1]},
-       cycles: {start: 1330, read: 0.0167}, error: 0.19}
+       cycles: {read: 0.0121, write: 0.00763}, error: 0.18}
     - {ops: [Slice, Split], when: {steps: [1]},
-       cycles: {read: 0.024, write: 0.024}, error: 0.19}
+       cycles: {read: 0.00781}, error: 0.18}
     - {ops: [Slice], when: {axes: [2]},
-       cycles: {start: 3870, read: 0.00781}, error: 1.45}
-    - {ops: [Slice], cycles: {read: 0.00781, write: 1.8}, error: 1.60}
+       cycles: {start: 735, read: 0.00781}, error: 1.47}
+    - {ops: [Slice], cycles: {start: 117, read: 0.96, write: 1.8}, error: 0.72}
     - {ops: [Concat], when: {axes: [1]},
-       cycles: {read: 0.017}, error: 0.40}
-    - {ops: [Concat], cycles: {read: 0.00781}, error: 1.70}
-    - {ops: [Pad], cycles: {start: 2380, read: 0.00781, write: 0.176}, error: 0.19}
+       cycles: {start: 2280, read: 0.00781}, error: 0.18}
+    - {ops: [Concat], cycles: {read: 0.00781}, error: 1.14}
+    - {ops: [Pad], cycles: {start: 2420, read: 0.0521, write: 0.128}, error: 0.18}
     - {ops: [DepthToSpace], when: {"output.shape[1]": {max: 4}},
-       cycles: {start: 813, compute: 0.193, read: 0.00781}, error: 0.84}
-    - {ops: [DepthToSpace], cycles: {start: 9690, read: 0.256}, error: 0.28}
+       cycles: {start: 555, read: 0.00781}, error: 2.08}
+    - {ops: [DepthToSpace], cycles: {start: 6840, read: 0.269}, error: 0.46}
     - {ops: [SpaceToDepth], when: {input.producer: [Pad]},
-       cycles: {start: 3050, read: 0.112, write: 0.185}, error: 0.20}
+       cycles: {read: 0.0886, write: 0.3}, error: 0.31}
     - {ops: [SpaceToDepth], when: {input.maker: {none_of: [none, Concat, Reshape, Slice, Split]}, blocksize: [2]},
-       cycles: {start: 5550, read: 0.0351, write: 0.0314}, error: 0.25}
+       cycles: {start: 6850, read: 0.0189, write: 0.033}, error: 0.21}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": *thin, blocksize: [2]},
-       cycles: {start: 1860, read: 0.00781}, error: 0.26}
+       cycles: {start: 3030, read: 0.00781}, error: 0.26}
     - {ops: [SpaceToDepth], when: {"input.shape[1]": *thin},
-       cycles: {start: 3250, read: 0.00781}, error: 0.23}
-    - {ops: [SpaceToDepth], cycles: {start: 4960, read: 0.079, write: 0.0855}, error: 0.19}
+       cycles: {start: 3740, read: 0.00781}, error: 0.82}
+    - {ops: [SpaceToDepth], cycles: {start: 5880, read: 0.0359, write: 0.0319}, error: 0.25}
     - {ops: [Reshape, Transpose], when: [{"input.shape[0]": {min: 2}}, {"output.shape[0]": {min: 2}}],
-       cycles: {read: 0.00781, write: 0.211}, error: 1.76}
+       cycles: {start: 673, read: 0.0242}, error: 0.63}
     - {ops: [Transpose], when: [{"input.shape[1]": *thin}, {"output.shape[1]": {max: 4}}],
-       cycles: {read: 0.00781}, error: 1.39}
+       cycles: {read: 0.00781}, error: 1.83}
     - {ops: [Transpose], when: {"perm[1]": [1]},
-       cycles: {start: 1950, read: 0.00781}, error: 1.39}
-    - {ops: [Transpose], cycles: {start: 2060, read: 0.145}, error: 0.42}
+       cycles: {start: 717, read: 0.00781}, error: 1.92}
+    - {ops: [Transpose], cycles: {start: 3080, read: 0.129}, error: 0.52}
     - {ops: &reshapes [Flatten, Reshape, Squeeze, Unsqueeze], when: {input.maker: [none]},
-       cycles: {start: 961, read: 0.482, write: 0.03}, error: 0.35}
+       cycles: {start: 5750, read: 0.227, write: 0.03}, error: 0.18}
     - {ops: *reshapes, when: {output.rank: [3], "output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {read: 0.00781, write: 0.459}, error: 0.53}
+       cycles: {read: 0.00781, write: 0.549}, error: 0.18}
     - {ops: *reshapes, when: {"output.shape[1]": {same_as: "input.shape[1]"}},
-       cycles: {start: 11800, read: 0.00781, write: 0.147}, error: 0.52}
+       cycles: {start: 5640, read: 0.0344, write: 0.0837}, error: 0.35}
     - {ops: *reshapes, when: {output.rank: [5], "output.shape[2]": {min: 2}},
-       cycles: {read: 0.474, write: 0.155}, error: 0.19}
+       cycles: {read: 0.176, write: 0.59}, error: 0.27}
     - {ops: *reshapes, when: {input.rank: [5], "input.shape[2]": {min: 2}},
-       cycles: {start: 1620, read: 0.0555}, error: 0.92}
+       cycles: {start: 5320, read: 0.00781, write: 0.561}, error: 0.23}
     - {ops: *reshapes, when: {"input.shape[1]": {max: 64}},
-       cycles: {start: 9850, read: 0.00781, write: 0.468}, error: 0.19}
-    - {ops: *reshapes, cycles: {read: 0.00781, write: 0.283}, error: 0.19}
+       cycles: {start: 1940, read: 0.00781, write: 0.417}, error: 0.22}
+    - {ops: *reshapes, cycles: {read: 0.00781, write: 0.316}, error: 0.18}
     # Elementwise
     - {ops: [Add, Max, Mul, Sub], when: {input.rank: [3]},
-       cycles: {start: 117, read: 0.0102, write: 0.0112}, error: 0.39}
+       cycles: {read: 0.0305, write: 0.00267}, error: 0.60}
     - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 640}, broadcast: [none]},
-       cycles: {start: 2260, read: 0.00781, write: 0.0209}, error: 0.37}
+       cycles: {read: 0.0457}, error: 0.47}
     - {ops: [Add, Max, Mul, Sub], when: {input.positions: {max: 640}},
-       cycles: {start: 6060, read: 0.00781, write: 0.0828}, error: 0.19}
-    - {ops: [Add, Max, Mul, Sub], cycles: {read: 0.00781, write: 0.0633}, error: 0.50}
-    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {read: 0.00781, write: 0.00927}, error: 1.47}
+       cycles: {start: 5110, read: 0.0491, write: 0.0112}, error: 0.18}
+    - {ops: [Add, Max, Mul, Sub], cycles: {read: 0.00781, write: 0.0378}, error: 0.34}
+    - {ops: [Clip, HardSigmoid, Relu, Sigmoid, Tanh], cycles: {start: 313, read: 0.0245}, error: 1.57}
     # Into tiles, and out of them
     - {ops: [input], when: {input.rank: [3]},
-       cycles: {read: 0.00781, write: 0.0267}, error: 1.64}
+       cycles: {read: 0.00781, write: 0.0248}, error: 1.11}
     - {ops: [input], when: {input.rank: [5], input.producer: {none_of: [none]}},
-       cycles: {start: 4280, read: 0.0501}, error: 0.19}
+       cycles: {start: 2570, read: 0.00781}, error: 1.57}
     - {ops: [input], when: {"input.shape[1]": [1]},
-       cycles: {read: 0.00781}, error: 1.12}
+       cycles: {read: 0.00781}, error: 0.18}
     - {ops: [input], when: {"input.shape[1]": *thin},
-       cycles: {start: 2400, read: 0.00781, write: 0.145}, error: 0.19}
+       cycles: {start: 2100, read: 0.00953, write: 0.138}, error: 0.18}
     - {ops: [input], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2810, read: 0.0553, write: 0.538}, error: 0.19}
-    - {ops: [input], cycles: {start: 4260, read: 0.0811, write: 0.14}, error: 0.19}
+       cycles: {start: 2340, read: 0.137, write: 0.443}, error: 0.18}
+    - {ops: [input], cycles: {read: 0.108, write: 0.132}, error: 0.18}
     - {ops: [output], when: {input.rank: [3]},
-       cycles: {start: 6900, read: 0.00781}, error: 0.19}
+       cycles: {start: 5330, read: 0.00781}, error: 0.18}
     - {ops: [output], when: {"input.shape[-1]": {max: 32}},
-       cycles: {start: 2860, read: 0.0702, write: 0.322}, error: 0.19}
-    - {ops: [output], cycles: {start: 7470, read: 0.00781, write: 0.128}, error: 0.19}
-    - {cycles: {start: 4530, read: 0.242}, error: 0.52}
+       cycles: {start: 2370, read: 0.0402, write: 0.272}, error: 0.18}
+    - {ops: [output], cycles: {start: 6960, read: 0.00781, write: 0.118}, error: 0.18}
+    - {cycles: {start: 4060, read: 0.218}, error: 0.54}
