@@ -41,7 +41,7 @@ def is_folded(node: Node) -> bool:
 def is_rearranged(value: Value) -> bool:
     """Whether it is a Reshape's result, or was cut or joined from one or from an input. A Concat goes by its first."""
     start, is_cut = _before_moves(value)
-    return has(start.producer, Trait.RESHAPE) if start.producer else is_cut and not start.constant
+    return not start.constant and (has(start.producer, Trait.RESHAPE) if start.producer else is_cut)
 
 
 def _before_moves(value: Value) -> tuple[Value, bool]:

@@ -83,7 +83,7 @@ class Stopwatch:
         inputs = [x for x in graph.inputs if not any(each and is_plain(each.outputs[0]) for each in readers[x])]
         for op, values in zip(EDGES, (inputs, filterfalse(is_plain, graph.outputs)), strict=True):
             for value in values:
-                if is_static(value.shape) and (charge := self._charge(Node(op, [value], []))):
+                if is_static(value.shape) and not value.constant and (charge := self._charge(Node(op, [value], []))):
                     yield charge
 
     def edge_cycles(self, graph: Graph) -> int:

@@ -105,6 +105,19 @@ def test_a_reshape_leaves_a_tensor_out_of_tiles_until_a_layer_reads_it(timed):
     assert cycles(net, y, timed(*EDGES, MOVES)) == [320, 160 + 80, 80 + 80 + 160, 320]
 
 
+def test_a_constant_is_tiled_before_the_model_runs(timed):
+    net = Net()
+    y = net.Add(net.input(1, 2, 4, 5), net.Reshape(net.weights(40), np.array([1, 2, 4, 5])))
+    assert cycles(net, y, timed(*EDGES, MOVES, **UNTILING))[-1] == 3 * 160
+
+
+def test_an_output_that_is_constant_costs_nothing(timed):
+    net = Net()
+    x = net.input(1, 2, 4, 5)
+    graph = read_graph(load_model(net.model(net.Sigmoid(x), net.Shape(x))))
+    assert Placer(timed(*EDGES, MOVES)).stopwatch.edge_cycles(graph) == 1000 + 100_000
+
+
 def test_an_input_is_cut_before_it_is_tiled(timed):
     net = Net()
     first, _ = net.Split(net.input(1, 2, 4, 5), axis=2, outputs=2)
