@@ -242,13 +242,43 @@ ops:
 avoid:
   # The tool has no cycles for a step along rows, and takes many times the rates' for one along columns.
   - {ops: [Slice], unless: {steps: [1]}}
-  # On an oblong map it can take a thousand times as long.
+  # Not all the oblong maps on which it is slow are known.
   - ops: [GlobalAveragePool]
     unless: [{"input.shape[2]": {same_as: "input.shape[3]"}}, {input.positions: {max: 64}}]
+  # No rate was fitted to such windows, and some take a thousand times its cycles.
+  - {ops: [MaxPool], unless: &fitted {kernel_shape: {max: 16}}}
+  - {ops: [Conv], when: &depthwise {"input[1].shape[1]": [1], group: {min: 2}}, unless: *fitted}
   # Some take twenty times the rates' cycles.
   - {ops: [Transpose], when: [{"input.shape[0]": {min: 2}}, {"output.shape[0]": {min: 2}}]}
   # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
   - {ops: [AveragePool, Conv], when: {input.producer: [Pad]}}
+
+slow:
+  - &slow_mean  # of a tall map or a long one: up to 3,000 times a ReduceMean's cycles
+    ops: [GlobalAveragePool]
+    when:
+      - {input.rank: [4], "input.shape[2]": {min: 56}, "input.shape[3]": {max: 16}}
+      - {input.rank: [4], "input.shape[2]": {min: 64}, "input.shape[3]": {max: 32}}
+      - {input.rank: [4], "input.shape[2]": {min: 80}, "input.shape[3]": {max: 48}}
+      - {input.rank: [4], "input.shape[2]": {min: 128}, "input.shape[3]": {max: 104}}
+      - {input.rank: [4], "input.shape[2]": {min: 160}, "input.shape[3]": {max: 128}}
+      - {input.rank: [4], "input.shape[2]": {min: 224}, "input.shape[3]": {max: 192}}
+      - {input.rank: [4], "input.shape[2]": {max: 16}, "input.shape[3]": {min: 144}}
+      - {input.rank: [4], "input.shape[2]": {max: 64}, "input.shape[3]": {min: 184}}
+      - {input.rank: [4], "input.shape[3]": {min: 250}}
+      - {input.rank: [3], "input.shape[2]": {min: 144}}
+  - &slow_maximum  # of most maps, and of short sequences: up to 1,000 times a ReduceMax's
+    ops: [GlobalMaxPool]
+    when:
+      - {"input.shape[2]": {max: 10}, "input.shape[-1]": {min: 7}}
+      - {"input.shape[2]": {max: 24}, "input.shape[-1]": {min: 12}}
+      - {"input.shape[2]": {max: 56}, "input.shape[-1]": {min: 24}}
+      - {"input.shape[2]": {max: 112}, "input.shape[-1]": {min: 48}}
+      - {"input.shape[2]": {max: 511}, "input.shape[-1]": {min: 88}}
+      - {input.rank: [3], "input.shape[2]": {min: 6, max: 511}}
+  # That which parts queries, keys and values. The compiler fuses it with the attention only in a batch of one.
+  - ops: [Transpose]
+    when: {input.rank: [5], "perm[0]": [2], "perm[1]": [0], "input.shape[0]": {min: 2}, "input.shape[3]": {min: 2}}
 
 array: {input_lanes: 32, output_lanes: 32, depthwise: channels}  # a dense Conv makes about two passes a cycle
 memory: {element_bytes: 2, bytes_per_cycle: 32, channels_last: true}
@@ -266,7 +296,7 @@ timing:
   largest_kernel: 7
   rates:
     # Clips
-    - {ops: [Conv], when: {<<: &depthwise {"input[1].shape[1]": [1], group: {min: 2}}, input.rank: [5]},
+    - {ops: [Conv], when: {<<: *depthwise, input.rank: [5]},
        cycles: {start: 7550, compute: 0.0868, read: 0.0277, write: 0.0713, weight: 3.21}, error: 0.24}
     - {ops: [Conv], when: {input.rank: [5], kernel_shape: [1], strides: [1]},
        cycles: {start: 7350, compute: 0.996, read: 0.0131, write: 0.0122, weight: 0.0126}, error: 0.27}
@@ -376,26 +406,8 @@ timing:
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
        cycles: {start: 25400, compute: 0.31, read: 0.0227}, error: 0.67}
     - {ops: [AveragePool, MaxPool], cycles: {start: 105000, compute: 0.148, read: 0.00781}, error: 1.77}
-    - {ops: [GlobalAveragePool], slow: true, when: [  # tall maps, and long ones
-         {input.rank: [4], "input.shape[2]": {min: 56}, "input.shape[3]": {max: 16}},
-         {input.rank: [4], "input.shape[2]": {min: 64}, "input.shape[3]": {max: 32}},
-         {input.rank: [4], "input.shape[2]": {min: 80}, "input.shape[3]": {max: 48}},
-         {input.rank: [4], "input.shape[2]": {min: 128}, "input.shape[3]": {max: 104}},
-         {input.rank: [4], "input.shape[2]": {min: 160}, "input.shape[3]": {max: 128}},
-         {input.rank: [4], "input.shape[2]": {min: 224}, "input.shape[3]": {max: 192}},
-         {input.rank: [4], "input.shape[2]": {max: 16}, "input.shape[3]": {min: 144}},
-         {input.rank: [4], "input.shape[2]": {max: 64}, "input.shape[3]": {min: 184}},
-         {input.rank: [4], "input.shape[3]": {min: 250}},
-         {input.rank: [3], "input.shape[2]": {min: 144}}],
-       cycles: {start: 5.99e+06, compute: 3230, read: 1}, error: 0.61}
-    - {ops: [GlobalMaxPool], slow: true, when: [  # all but small maps and tall ones
-         {"input.shape[2]": {max: 10}, "input.shape[-1]": {min: 7}},
-         {"input.shape[2]": {max: 24}, "input.shape[-1]": {min: 12}},
-         {"input.shape[2]": {max: 56}, "input.shape[-1]": {min: 24}},
-         {"input.shape[2]": {max: 112}, "input.shape[-1]": {min: 48}},
-         {"input.shape[-1]": {min: 96}},
-         {input.rank: [3], "input.shape[2]": {min: 6}}],
-       cycles: {start: 2.18e+06, read: 0.00781}, error: 9.03}
+    - {<<: *slow_mean, cycles: {start: 5.99e+06, compute: 3230, read: 1}, error: 0.61}
+    - {<<: *slow_maximum, cycles: {start: 2.18e+06, read: 0.00781}, error: 9.03}
     - {ops: [GlobalAveragePool, GlobalMaxPool], cycles: {read: 0.00781, write: 0.0812}, error: 0.18}
     - {ops: [ReduceMax, ReduceMean], cycles: {start: 14500, compute: 0.201, read: 0.0288}, error: 0.88}
     - {ops: [Resize], cycles: {start: 530, read: 0.00781, write: 0.0627}, error: 0.30}

@@ -40,10 +40,12 @@ class Device(Placer):
         self._meeting_conditions: dict[Layer, bool] = {}
         # Whether an operator that is allowed may still be on the host, or be refused for what it is asked to do.
         sometimes = (op for op, limits in target.ops.items() if limits and not self.always_runs(op))
-        self.is_conditional = bool(target.avoid) or target.other_ops in ("host", "unknown") or any(sometimes)
+        self.is_conditional = any((*target.avoid, *target.slow, target.other_ops in ("host", "unknown"), *sometimes))
 
     def off_npu(self, node: Node) -> OffNpu | None:
-        """To rewrites, a node of their own making that the profile says to avoid is as good as on the host."""
+        """To rewrites, a slow node is as good as on the host, and so is one of their own that they are to avoid."""
+        if self.settings.optimize and any(matches(node, pattern) for pattern in self.target.slow):
+            return OffNpu(f"the NPU is slow on such a {node.op}", known=False)
         if node.source is None and node.rule and any(matches(node, pattern) for pattern in self.target.avoid):
             return OffNpu(f"the vendor's tools mishandle such a {node.op}", known=False)
         return super().off_npu(node)
@@ -58,10 +60,6 @@ class Device(Placer):
             and self.fits(layer.out_shape)
             and self._meets_conditions(layer)
         )
-
-    def is_slow(self, node: Node) -> bool:
-        """Whether an operator is worth replacing for its cycles alone."""
-        return self.settings.optimize and self.stopwatch is not None and self.stopwatch.is_slow(node)
 
     def objecting(self, layer: Layer, topics: Topic) -> list[Unit]:
         """The alternatives that the layer fails on these topics."""

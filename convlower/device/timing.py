@@ -40,7 +40,7 @@ class Stopwatch:
 
     def estimate(self, node: Node) -> Estimate | None:
         """None if no rate suits the node, or if some of its sizes are not known."""
-        if not _has_sizes(node):
+        if not all(is_static(value.shape) for value in (*node.operands, *node.outputs) if value.name):
             return None
         if is_folded(node):
             return Estimate(0, 0)
@@ -51,9 +51,6 @@ class Stopwatch:
             return Estimate(sum(map(self.cycles, charges)), int(sum(self.cycles(c) * c.rate.error for c in charges)))
         added = self.cycles(self.with_fused(charges[-1], node)) - self.cycles(charges[-1])
         return Estimate(added, int(added * charges[-1].rate.error))
-
-    def is_slow(self, node: Node) -> bool:
-        return _has_sizes(node) and any(charge.rate.slow for charge in self.charges(node))
 
     def charges(self, node: Node) -> list[Charge]:
         """One for each node that runs in its place. Nothing if some of those have no rate."""
@@ -112,10 +109,6 @@ class Stopwatch:
         """The convolution reads the other operand of a node that is fused into it."""
         operand = self._workshop.stored([node.outputs[0].shape or ()]) if _combines(node) else 0
         return Charge(conv.rate, conv.work._replace(read=conv.work.read + operand))
-
-
-def _has_sizes(node: Node) -> bool:
-    return all(is_static(value.shape) for value in (*node.operands, *node.outputs) if value.name)
 
 
 def _likeness(node: Node) -> Hashable:

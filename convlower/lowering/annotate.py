@@ -22,7 +22,6 @@ _EXACT = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub
 class Annotation:
     objection: Decline | None  # Why the target refuses the node as it is.
     off_npu: bool  # Whether, as it is, it runs on the host or nobody knows where.
-    slow: bool  # Whether the profile's rate for it says to look for a substitute.
     in_host_body: bool  # Whether it is in an If, Loop or Scan that the host runs. Then it is left alone.
     readers: Sequence[Node | None]  # Of its first result.
     elementwise_after: int  # How many elementwise operators will run on that result, in whatever form it is left.
@@ -30,10 +29,6 @@ class Annotation:
     site: Site  # What its plans may know of it.
     activations: Sequence[Node]  # The nodes of the activations in the site's epilogue.
     layer: Layer | Decline | None  # Of a window: its description with its weights, or why rules cannot have one.
-
-    @property
-    def wants_substitute(self) -> bool:
-        return self.off_npu or self.slow
 
 
 Annotations = Mapping[Node, Annotation]
@@ -50,7 +45,6 @@ def annotate(graph: Graph, device: Device) -> Annotations:
             annotations[node] = Annotation(
                 objection=None if in_host_body else _objection(node, device),
                 off_npu=device.off_npu(node) is not None,
-                slow=device.is_slow(node),
                 in_host_body=in_host_body,
                 readers=readers[node.outputs[0]],
                 elementwise_after=elementwise_after[node],

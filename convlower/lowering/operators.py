@@ -1,7 +1,7 @@
 """The plans that operator passes give for one node.
 
 Its own passes are asked first. If they leave it off the NPU, they are asked again with every tensor in four axes, and
-then the substitutes, which bring other operators. Those are asked for a slow node too.
+then the substitutes, which bring other operators.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class OperatorPlans:
         if stranded and npu_has_it and any(len(x.shape) != 4 for x in xs) and self._four_axes:
             for rule in (each for each in own if not each.last_resort):
                 asking.ask(rule, [basic.in_four_axes(basic.by_pass(rule, annotation.site), self._four_axes)])
-        if not settled and (stranded or annotation.wants_substitute or not npu_has_it):
+        if not settled and (stranded or annotation.off_npu or not npu_has_it):
             for rule in substitutes:
                 asking.ask(rule, [basic.by_pass(rule, annotation.site)])
         return asking.choices, asking.declines

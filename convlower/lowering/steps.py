@@ -152,11 +152,10 @@ class StepChooser:
     # Other operators
 
     def _for_operator(self, node: Node, annotation: Annotation, avoiding: Collection[str]) -> Step:
-        """Passes are asked if the node is illegal, slow or on the host, or if to keep it materialises an operand."""
+        """Passes are asked if the node is illegal or on the host, or if keeping it would materialise an operand."""
         xs = [self._tensors[value] for value in node.operands]
         legal = annotation.objection is None
-        is_fine = legal and not annotation.wants_substitute
-        if node.outputs[0].constant or (is_fine and all(x.materialised for x in xs)):
+        if node.outputs[0].constant or (legal and not annotation.off_npu and all(x.materialised for x in xs)):
             return self._kept(node)
         choices, declines = self._operators.priced(node, annotation, xs, avoiding)
         if legal and not choices:

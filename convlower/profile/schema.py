@@ -304,6 +304,10 @@ class Target(Section):
     """Nodes that are legal alone, but that the vendor's tools may crash on or send to the host once they have fused
     them with their neighbours. Rewrites keep clear of them as of the host.
     """
+    slow: tuple[Pattern, ...] = ()
+    """Nodes that the NPU runs, but in many times the cycles of their rewrites. The source's are replaced as those on
+    the host are, and no rewrite adds one.
+    """
     memory: Memory = Memory()
     """Buffers that a Conv must fit, and bandwidth."""
     array: MacArray | None = None
@@ -323,7 +327,7 @@ class Target(Section):
                 check_operator(op, limits or OpLimits())
         return ops
 
-    @field_validator("avoid")
+    @field_validator("avoid", "slow")
     @classmethod
     def _check_patterns(cls, patterns: tuple[Pattern, ...], info: ValidationInfo) -> tuple[Pattern, ...]:
         if info.context != BUILT_IN:

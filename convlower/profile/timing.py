@@ -52,8 +52,6 @@ class OpRate(Pattern):
 
     overlap: Switch = False
     """Whether a node takes the longer of its computing and its transfers. Otherwise it takes their sum."""
-    slow: Switch = False
-    """Whether [substitutes](rewrites.md#substitutes) for such an operator are worth pricing, though the NPU runs it."""
     cycles: Prices = Prices()
     """The prices of their work."""
     error: Price = 0

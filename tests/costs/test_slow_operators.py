@@ -1,12 +1,16 @@
-"""Operators that the NPU runs, at a rate that the profile calls slow."""
+"""Nodes that the NPU runs, but that the profile calls slow."""
 
+import numpy as np
 import pytest
 from support.harness import lowered, ops
 from support.net import Net
+from support.targets import target
 
 import convlower
 
-NO_POOLS = {"ops": ["AveragePool", "Conv", "MaxPool"], "cycles": {"start": 1e9}}
+POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
+SLOW = {"ops": list(POOLS), "when": {"input.shape[2]": {"min": 20}}}
+NO_WINDOWS = {"ops": ["AveragePool", "Conv", "MaxPool"]}
 
 
 def pooled(op, *shape):
@@ -14,35 +18,30 @@ def pooled(op, *shape):
     return net.model(net.node(op, net.input(1, 8, *shape)))
 
 
-def rate(op, start, slow=True):
-    return {"ops": [op], "slow": slow, "cycles": {"start": start}}
-
-
-@pytest.mark.parametrize(("op", "reduction"), [("GlobalAveragePool", "ReduceMean"), ("GlobalMaxPool", "ReduceMax")])
+@pytest.mark.parametrize("op", POOLS)
 @pytest.mark.parametrize("shape", [(50,), (20, 4)])
-def test_a_slow_global_pool_becomes_a_reduction(timed, op, reduction, shape):
-    result = lowered(pooled(op, *shape), timed(rate(op, 1e6), NO_POOLS))
-    assert ops(result.model) == {reduction: 1}
-    assert result.report.after.cycles < result.report.before.cycles
+def test_a_slow_global_pool_becomes_a_reduction(op, shape):
+    assert ops(lowered(pooled(op, *shape), target(slow=[SLOW], avoid=[NO_WINDOWS])).model) == {POOLS[op]: 1}
 
 
 @pytest.mark.parametrize(
-    ("own", "options"),
-    [
-        (rate("GlobalAveragePool", 1e6, slow=False), {}),
-        (rate("GlobalAveragePool", 1), {}),
-        (rate("GlobalAveragePool", 1e6), {"optimize": False}),
-    ],
-    ids=["not called slow", "no dearer than its substitutes", "no optimizing"],
+    ("rows", "slow", "options"),
+    [(19, [SLOW], {}), (20, [SLOW], {"optimize": False}), (20, [{}], {})],
+    ids=["not slow", "not optimizing", "nothing is faster"],
 )
-def test_it_stays(timed, own, options):
-    result = convlower.compile(pooled("GlobalAveragePool", 20, 4), timed(own, NO_POOLS), **options)
+def test_a_pool_that_stays_is_reported_on_the_npu(rows, slow, options):
+    result = convlower.compile(pooled("GlobalAveragePool", rows, 4), target(slow=slow), **options)
     assert ops(result.model) == {"GlobalAveragePool": 1}
+    assert not result.report.host
+    assert not result.report.unknown_place
 
 
-def test_an_operator_of_symbolic_size_has_no_rate(timed):
-    result = convlower.compile(pooled("GlobalAveragePool", "rows", 4), timed(rate("GlobalAveragePool", 1e6), NO_POOLS))
-    assert ops(result.model) == {"GlobalAveragePool": 1}
+def test_no_rewrite_adds_a_slow_node():
+    net = Net()
+    model = net.model(net.AveragePool(net.input(1, 8, 20, 4), kernel_shape=[20, 4]))
+    small_pools = {"pool": {"kernel": {"max": 5}}}
+    assert "GlobalAveragePool" in ops(lowered(model, target(**small_pools)).model)
+    assert "GlobalAveragePool" not in ops(lowered(model, target(slow=[SLOW], **small_pools)).model)
 
 
 @pytest.mark.parametrize(
@@ -57,3 +56,15 @@ def test_an_operator_of_symbolic_size_has_no_rate(timed):
 )
 def test_hexagon_is_spared_the_global_pools_that_it_is_slow_on(op, shape, stays):
     assert (op in ops(lowered(pooled(op, *shape), "hexagon").model)) == stays
+
+
+@pytest.mark.parametrize(("batch", "heads", "stays"), [(1, 2, True), (4, 1, True), (4, 2, False)])
+def test_hexagon_parts_a_batch_of_queries_and_keys_in_four_axes(batch, heads, stays):
+    net = Net()
+    joined = net.Reshape(net.input(batch, 6, 2 * heads * 8), np.array([batch, 6, 2, heads, 8]))
+    parted = net.Transpose(joined, perm=[2, 0, 3, 1, 4])
+    model = net.model(net.Mul(*(net.Gather(parted, np.array(index), axis=0) for index in range(2))))
+    perms = [
+        node.attribute[0].ints for node in lowered(model, "hexagon").model.graph.node if node.op_type == "Transpose"
+    ]
+    assert any(len(perm) == 5 for perm in perms) == stays
