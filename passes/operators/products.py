@@ -30,7 +30,7 @@ class _Term(NamedTuple):
 
 @operator_pass("MatMul")
 def matmul(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
-    """Leading axes merge: into rows where the right side is one matrix, and otherwise into one batch axis."""
+    """Leading axes merge: into rows where the right side is one matrix, and otherwise as far as the target needs."""
     left, right = (
         b.reshape(x, shape) if len(x.shape) == 1 else x for x, shape in zip(xs, [(1, -1), (-1, 1)], strict=True)
     )
@@ -45,13 +45,16 @@ def matmul(b: Builder, node: Node, xs: list[Tensor]) -> Tensor:
     rank = max(len(left.shape), len(right.shape))
     leading = [(1,) * (rank - len(x.shape)) + x.shape[:-2] for x in (left, right)]
     batch = tuple(map(max, *leading))
+    matrices = left.shape[-2:], right.shape[-2:], (left.shape[-2], columns)
+    # A Reshape that is not needed would keep a vendor's compiler from fusing an attention.
+    stack = batch if rank == 4 and all(b.device.fits(batch + each) for each in matrices) else (1, prod(batch))
     operands = [
         b.value(x, (1, 1, *x.shape[-2:]))
         if prod(own) == 1
-        else b.value(b.tile(x, batch + x.shape[-2:]), (1, prod(batch), *x.shape[-2:]))
+        else b.value(b.tile(x, batch + x.shape[-2:]), stack + x.shape[-2:])
         for x, own in zip((left, right), leading, strict=True)
     ]
-    return View(b.emit("MatMul", operands, (1, prod(batch), left.shape[-2], columns)), out_shape(node))
+    return View(b.emit("MatMul", operands, stack + matrices[-1]), out_shape(node))
 
 
 @operator_pass("Einsum")

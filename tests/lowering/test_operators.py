@@ -3,6 +3,7 @@
 from itertools import combinations, permutations
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 from support.harness import lowered, ops
@@ -208,3 +209,21 @@ def test_an_axis_of_one_position_has_nothing_to_resample():
     net = Net()
     y = resize(net, net.input(1, 2, 1, 4, 4), "linear", "half_pixel", scales=[1, 1, 1.2, 2, 2])
     assert "Resize" in ops(lowered(net.model(y), FLAT).model)
+
+
+@pytest.mark.parametrize(("tensor", "stack"), [({}, [2, 3]), ({"batch": [1]}, [1, 6])])
+def test_a_stack_of_matrices_keeps_its_axes_where_the_target_allows(tensor, stack):
+    net = Net()
+    heads = net.Transpose(net.Reshape(net.input(1, 8, 30), np.array([2, 4, 2, 3, 5])), perm=[2, 0, 3, 1, 4])
+    queries, keys = (net.Gather(heads, np.array(index), axis=0) for index in range(2))
+    scores = net.MatMul(queries, net.Transpose(keys, perm=[0, 1, 3, 2]))
+    slow_on_batches = {"ops": ["MatMul"], "when": {"input.shape[0]": {"min": 2}}, "cycles": {"start": 1e6}}
+    profile = target(
+        tensor={"rank": {"max": 4}} | tensor,
+        array={"input_lanes": 8, "output_lanes": 8},
+        timing={"rates": [slow_on_batches]},
+    )
+    model = onnx.shape_inference.infer_shapes(lowered(net.model(net.Flatten(scores, axis=0)), profile).model)
+    (product,) = (node.output[0] for node in model.graph.node if node.op_type == "MatMul")
+    (shape,) = (each.type.tensor_type.shape for each in model.graph.value_info if each.name == product)
+    assert [dim.dim_value for dim in shape.dim] == [*stack, 4, 4]
