@@ -83,9 +83,17 @@ ops:
   ThresholdedRelu: true
   Where: true
   Sqrt: true
-  Add: &narrow
+  Mul: &narrow
     legal_if: [{"output.shape[3]": *side}, {"output.shape[2]": [1], "output.shape[3]": {max: 16383}}]
-  Mul: *narrow
+  Add:  # the toolkit crashes on the sum of two heads that read one vector, which a profile cannot tell from two vectors
+    legal_if:
+      - {output.rank: &no_matrix {none_of: [2]}, "output.shape[3]": *side}
+      - {output.rank: *no_matrix, "output.shape[2]": [1], "output.shape[3]": {max: 16383}}
+      - {output.rank: [2], "output.shape[0]": {min: 2}}
+      - {output.rank: [2], "input[0].maker": &no_product {none_of: [Gemm, MatMul]}}
+      - {output.rank: [2], "input[1].maker": *no_product}
+      - {output.rank: [2], "input[0].producer": &no_head {none_of: [Add, Gemm, MatMul]}}
+      - {output.rank: [2], "input[1].producer": *no_head}
   Sub: *narrow
   Sum: *narrow
   Div: {npu_if: [{"input[0].constant": false}, {"broadcast[0]": [none]}]}

@@ -82,7 +82,14 @@ ops:
   Tanh: true
   ThresholdedRelu: true
   Where: true
-  Add: true
+  Add:  # the toolkit crashes on the sum of two heads that read one vector, which a profile cannot tell from two vectors
+    legal_if:
+      - {output.rank: {none_of: [2]}}
+      - {"output.shape[0]": {min: 2}}
+      - {"input[0].maker": &no_product {none_of: [Gemm, MatMul]}}
+      - {"input[1].maker": *no_product}
+      - {"input[0].producer": &no_head {none_of: [Add, Gemm, MatMul]}}
+      - {"input[1].producer": *no_head}
   Mul: true
   Sqrt: true
   Sub: true
@@ -267,7 +274,8 @@ avoid:
       - {"output.shape[3]": {same_as: "input.shape[3]"}}
       - {"input.shape[3]": {multiple_of: 16}, "output.shape[3]": {multiple_of: 16}}
   # The toolkit transposes a map for this norm. On the way back it merges the Reshape with a Transpose on the CPU.
-  - ops: [Reshape]
+  # It also moves a Pad in front of that Transpose, and so to the CPU.
+  - ops: [Pad, Reshape]
     when: {input.maker: [InstanceNormalization], input.positions: {min: 8193}}
 
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 64}
