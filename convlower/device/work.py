@@ -18,6 +18,8 @@ from convlower.layers import Conv, Layer, windows
 from convlower.profile import MacArray
 from convlower.profile.timing import EDGES, Timing
 
+_ALIGNED_CHANNELS = 8
+
 
 class Work(NamedTuple):
     """Its fields are those of `Prices`."""
@@ -116,7 +118,7 @@ class Workshop:
         timing, step = self._timing, max(self._array.input_lanes // 2, 1)
         if conv.groups > 1:
             return [conv]
-        undone = "concat_as_sum" in timing.habits and any(part % timing.tile.channels for part in parts)
+        undone = "concat_as_sum" in timing.habits and _is_worth_undoing(parts, conv.out_channels)
         widths = parts if undone and sum(parts) == conv.group_in else [conv.group_in]
         if timing.largest_filter:
             most = max(timing.largest_filter // prod(conv.kernel) // step, 1) * step
@@ -134,6 +136,11 @@ class Workshop:
         if conv.in_channels == 1 and "one_channel_at_once" in self._timing.habits:
             passes, loads = prod(conv.kernel), 1
         return places * (passes if conv.depthwise else max(passes, loads * self._timing.least_passes))
+
+
+def _is_worth_undoing(parts: Sequence[int], filters: int) -> bool:
+    """Whether a Concat of these channels has a part out of line, or moves more than the partial sums would."""
+    return any(part % _ALIGNED_CHANNELS for part in parts[:-1]) or sum(parts) > len(parts) * filters
 
 
 def _rounded_up(count: int, step: int) -> int:

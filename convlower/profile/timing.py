@@ -74,7 +74,7 @@ class Timing(Section):
 
     - `depth_as_channels`: a 3-D window is one dense 2-D Conv, with all frames as channels.
     - `groups_as_dense`: a Conv whose groups are not whole tiles is a dense one.
-    - `concat_as_sum`: a Conv of a Concat whose parts are not whole tiles is a Conv of each part.
+    - `concat_as_sum`: a Conv of a Concat is a Conv of each part, if parts are wider than it, or not in multiples of 8.
     - `transposed_by_zeros`: a ConvTranspose applies every tap at every output.
     - `one_channel_at_once`: a Conv of a single channel takes one pass for all its filters.
     - `patches_as_channels`: a dense Conv whose windows tile its input is a SpaceToDepth and a 1x1 Conv.

@@ -78,10 +78,12 @@ def test_a_dense_conv_takes_in_one_add_and_its_activations(timed, group, add):
     assert cycles(net, y, timed({"cycles": {"read": 1}}, fused=["Add", "Relu"])) == [800, 0, add, 1600, 800, 800]
 
 
-@pytest.mark.parametrize(("channels", "passes"), [(8, 1), (4, 2)])
-def test_a_concat_of_parts_that_are_not_whole_tiles_is_undone(timed, channels, passes):
+@pytest.mark.parametrize(
+    ("parts", "filters", "passes"), [((8, 4), 16, 1), ((4, 8), 16, 2), ((8, 24), 16, 1), ((8, 24), 15, 2)]
+)
+def test_a_concat_of_parts_that_are_out_of_line_or_wide_is_undone(timed, parts, filters, passes):
     net = Net()
-    y = net.conv(net.Concat(*(net.input(1, channels, 4, 4) for _ in "ab"), axis=1), 16, 2 * channels, 1, 1)
+    y = net.conv(net.Concat(*(net.input(1, each, 4, 4) for each in parts), axis=1), filters, sum(parts), 1, 1)
     assert cycles(net, y, timed(habits=["concat_as_sum"]))[-1] == 16 * passes
 
 
