@@ -362,7 +362,7 @@ timing:
     - {ops: [Conv], when: {strides: [1]},
        cycles: {start: 79600, read: 0.00781, write: 0.622, weight: 0.493}, error: 0.40}
     - {ops: [Conv], when: [{"dilations[0]": {min: 2}}, {"dilations[1]": {min: 2}}],
-       cycles: {start: 2e+08, read: 0.0233, write: 0.235, weight: 0.0982}, error: 0.18}
+       cycles: {start: 200000000, read: 0.0233, write: 0.235, weight: 0.0982}, error: 0.18}
     - {ops: [Conv], when: {group: {min: 2}, "input[1].shape[1]": {min: 2}},
        cycles: {read: 0.00781, weight: 0.05}, error: 1.55}
     - {ops: [Conv], when: {"strides[0]": [1], "input.shape[1]": *thin},
@@ -406,8 +406,8 @@ timing:
     - {ops: [AveragePool], when: {kernel_shape: {max: 9}},
        cycles: {start: 25400, compute: 0.31, read: 0.0227}, error: 0.67}
     - {ops: [AveragePool, MaxPool], cycles: {start: 105000, compute: 0.148, read: 0.00781}, error: 1.77}
-    - {<<: *slow_mean, cycles: {start: 5.99e+06, compute: 3230, read: 1}, error: 0.61}
-    - {<<: *slow_maximum, cycles: {start: 2.18e+06, read: 0.00781}, error: 9.03}
+    - {<<: *slow_mean, cycles: {start: 5990000, compute: 3230, read: 1}, error: 0.61}
+    - {<<: *slow_maximum, cycles: {start: 2180000, read: 0.00781}, error: 9.03}
     - {ops: [GlobalAveragePool, GlobalMaxPool], cycles: {read: 0.00781, write: 0.0812}, error: 0.18}
     - {ops: [ReduceMax, ReduceMean], cycles: {start: 14500, compute: 0.201, read: 0.0288}, error: 0.88}
     - {ops: [Resize], cycles: {start: 530, read: 0.00781, write: 0.0627}, error: 0.30}

@@ -7,6 +7,8 @@ ops:
   Transpose: {tiles: false}
 avoid:
   - {ops: [Conv], when: {input.producer: [Pad]}, unless: {group: [1]}}
+slow:
+  - {ops: [GlobalAveragePool], when: {input.positions: {min: 4096}}}
 array: {input_lanes: 8, output_lanes: 8}
 cost: {error: 0.1}
 timing:
