@@ -248,6 +248,14 @@ avoid:
   # No rate was fitted to such windows, and some take a thousand times its cycles.
   - {ops: [MaxPool], unless: &fitted {kernel_shape: {max: 16}}}
   - {ops: [Conv], when: &depthwise {"input[1].shape[1]": [1], group: {min: 2}}, unless: *fitted}
+  - {ops: [Conv], when: &map {input.rank: [4], "input.shape[2]": {min: 2}}, unless: *fitted}
+  - &sliding_mean  # half to four times the cycles of its rewrites, by no known rule
+    ops: [AveragePool]
+    when: {input.rank: [4], pads: [0], strides: [1], kernel_shape: {min: 8}, output.positions: {min: 2}}
+  # The rates of dilated windows go by their results, and were fitted to those that keep a map's size.
+  - ops: [Conv]
+    when: [{"dilations[0]": {min: 2}, "scale[2]": &shrunk {max: 0.5}}, {"dilations[-1]": {min: 2}, "scale[-1]": *shrunk}]
+    unless: [{input.rank: [3]}, {"input.shape[2]": [1]}]
   # Some take twenty times the rates' cycles.
   - {ops: [Transpose], when: [{"input.shape[0]": {min: 2}}, {"output.shape[0]": {min: 2}}]}
   # onnxruntime moves a Pad into the window after it, which undoes a rewrite that was to keep its pads small.
@@ -267,6 +275,7 @@ slow:
       - {input.rank: [4], "input.shape[2]": {max: 64}, "input.shape[3]": {min: 184}}
       - {input.rank: [4], "input.shape[3]": {min: 250}}
       - {input.rank: [3], "input.shape[2]": {min: 144}}
+    unless: &huge {input.positions: {min: 131072}}  # these take a reduction's cycles
   - &slow_maximum  # of most maps, and of short sequences: up to 1,000 times a ReduceMax's
     ops: [GlobalMaxPool]
     when:
@@ -276,6 +285,7 @@ slow:
       - {"input.shape[2]": {max: 112}, "input.shape[-1]": {min: 48}}
       - {"input.shape[2]": {max: 511}, "input.shape[-1]": {min: 88}}
       - {input.rank: [3], "input.shape[2]": {min: 6, max: 511}}
+    unless: *huge
   # That which parts queries, keys and values. The compiler fuses it with the attention only in a batch of one.
   - ops: [Transpose]
     when: {input.rank: [5], "perm[0]": [2], "perm[1]": [0], "input.shape[0]": {min: 2}, "input.shape[3]": {min: 2}}
@@ -316,7 +326,7 @@ timing:
        cycles: {start: 289000, read: 0.00781, weight: 0.41}, error: 0.63}
     # Sequences
     - {ops: [Conv], when: {"strides[-1]": {min: 2}, "input.shape[1]": *thin},
-       unless: &map {input.rank: [4], "input.shape[2]": {min: 2}},
+       unless: *map,
        cycles: {start: 6610, compute: 0.347, read: 0.00781, write: 0.0388}, error: 0.18}
     - {ops: [Conv], when: {"strides[-1]": {min: 2}}, unless: *map,
        cycles: {start: 4600, compute: 1.2, read: 0.0511}, error: 0.35}
@@ -396,6 +406,8 @@ timing:
     - {ops: [AveragePool, MaxPool], when: {input.rank: [3, 5]},
        cycles: {start: 4490, compute: 0.0501, read: 0.088}, error: 0.18}
     - {ops: [AveragePool, MaxPool], when: {strides: {min: 2}},
+       cycles: {start: 2170, read: 0.0537}, error: 1.20}
+    - {<<: *sliding_mean,  # not fitted, but priced as the rate above, so that it is left alone
        cycles: {start: 2170, read: 0.0537}, error: 1.20}
     - {ops: [MaxPool], when: {"kernel_shape[0]": [1]},
        cycles: {read: 0.0231}, error: 1.45}

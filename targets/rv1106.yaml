@@ -250,6 +250,9 @@ ops:
 avoid:
   # Between Reshapes, the toolkit makes a Gather of it, which is on the CPU.
   - {ops: [Transpose], when: {"input.shape[0]": {min: 2}, "perm[0]": [0], "perm[1]": [2], "perm[2]": [1]}}
+  # It parts a large map into phases. The toolkit rewrites the Transpose after it, and often leaves that to the CPU.
+  - ops: [Reshape]
+    when: {input.positions: {min: 4097}, output.rank: [4], "output.shape[0]": {min: 2}, "output.shape[3]": {min: 2, max: 8}}
 
 array: {input_lanes: 32, output_lanes: 16, depthwise: channels, depthwise_lanes: 32}
 memory: {bytes_per_cycle: 6.14}

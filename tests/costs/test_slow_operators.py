@@ -7,6 +7,9 @@ from support.net import Net
 from support.targets import target
 
 import convlower
+from convlower.device.quantities import matches
+from convlower.onnx_io.reading import read_graph
+from convlower.onnx_io.stored import load_model
 
 POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 SLOW = {"ops": list(POOLS), "when": {"input.shape[2]": {"min": 20}}}
@@ -51,11 +54,40 @@ def test_no_rewrite_adds_a_slow_node():
         ("GlobalAveragePool", (90, 160), True),
         ("GlobalAveragePool", (160, 90), False),
         ("GlobalAveragePool", (500,), False),
+        ("GlobalAveragePool", (256, 511), False),
+        ("GlobalAveragePool", (256, 512), True),
         ("GlobalMaxPool", (28, 28), False),
+        ("GlobalMaxPool", (256, 512), True),
     ],
 )
 def test_hexagon_is_spared_the_global_pools_that_it_is_slow_on(op, shape, stays):
     assert (op in ops(lowered(pooled(op, *shape), "hexagon").model)) == stays
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "avoided"),
+    [
+        ("Conv", {"kernel_shape": [16, 1]}, False),
+        ("Conv", {"kernel_shape": [17, 1]}, True),
+        ("Conv", {"kernel_shape": [3, 3], "dilations": [9, 9]}, False),
+        ("Conv", {"kernel_shape": [3, 3], "dilations": [10, 1]}, True),
+        ("Conv", {"kernel_shape": [3, 3], "dilations": [1, 10]}, True),
+        ("AveragePool", {"kernel_shape": [7, 7]}, False),
+        ("AveragePool", {"kernel_shape": [8, 8]}, True),
+        ("AveragePool", {"kernel_shape": [40, 40]}, False),
+    ],
+)
+def test_hexagon_gets_no_new_window_that_its_rates_have_not_seen(op, attributes, avoided):
+    net = Net()
+    weights = [net.weights(8, 8, *attributes["kernel_shape"])] if op == "Conv" else []
+    (node,) = read_graph(load_model(net.model(net.node(op, net.input(1, 8, 40, 40), *weights, **attributes)))).nodes
+    assert any(matches(node, pattern) for pattern in convlower.load_target("hexagon").avoid) == avoided
+
+
+def test_hexagon_keeps_a_large_unpadded_mean():
+    net = Net()
+    model = net.model(net.AveragePool(net.input(1, 64, 96, 96), kernel_shape=[9, 9]))
+    assert ops(lowered(model, "hexagon").model) == {"AveragePool": 1}
 
 
 @pytest.mark.parametrize(("batch", "heads", "stays"), [(1, 2, True), (4, 1, True), (4, 2, False)])

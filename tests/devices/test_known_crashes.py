@@ -4,6 +4,8 @@ import pytest
 from support.harness import lowered, ops
 from support.net import Net
 
+import convlower
+
 ROCKCHIP = ["rk3588", "rk3566", "rv1106"]
 
 
@@ -35,3 +37,12 @@ def test_no_pad_follows_a_large_instance_norm(norm, padded):
     y = net.InstanceNormalization(y, net.weights(8), net.weights(8)) if norm else y
     model = net.model(net.conv(net.LeakyRelu(y), 8, 8, 3, 3, pads=[1] * 4))
     assert ("Pad" in ops(lowered(model, "rk3588").model)) == padded
+
+
+@pytest.mark.parametrize(("side", "transposed"), [(64, True), (66, False)])
+def test_rv1106_gets_no_large_map_parted_into_phases_by_a_transpose(side, transposed, tmp_path):
+    net = Net()
+    model = net.model(net.SpaceToDepth(net.input(1, 4, side, side), blocksize=2))
+    (tmp_path / "no_conv.yaml").write_text("extends: rv1106\nconv: false")
+    result = convlower.compile(model, tmp_path / "no_conv.yaml")
+    assert ("Transpose" in ops(result.model)) == transposed
