@@ -40,7 +40,8 @@ class Device(Placer):
         self._meeting_conditions: dict[Layer, bool] = {}
         # Whether an operator that is allowed may still be on the host, or be refused for what it is asked to do.
         sometimes = (op for op, limits in target.ops.items() if limits and not self.always_runs(op))
-        self.is_conditional = any((*target.avoid, *target.slow, target.other_ops in ("host", "unknown"), *sometimes))
+        has_patterns = bool(target.avoid or target.slow)
+        self.is_conditional = has_patterns or target.other_ops in ("host", "unknown") or any(sometimes)
 
     def off_npu(self, node: Node) -> OffNpu | None:
         """To rewrites, a slow node is as good as on the host, and so is one of their own that they are to avoid."""

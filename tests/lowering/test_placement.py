@@ -375,6 +375,13 @@ def test_hexagon_gets_a_large_padded_mean_with_no_pad_that_onnxruntime_would_mer
     assert "Pad" not in ops(lowered(model, convlower.load_target("hexagon"), twice=False).model)
 
 
+def test_hexagon_gets_no_thin_result_of_a_strided_stem_unfolded_from_channels():
+    net = Net()
+    y = net.conv(net.input(1, 1, 224, 224), 16, 1, 3, 3, strides=[2, 2], pads=[1] * 4)
+    done = convlower.compile(net.model(net.conv(net.Relu(y), 16, 16, 3, 3)), "hexagon", verify=False)
+    assert not {"DepthToSpace", "Reshape"} & ops(done.model).keys()
+
+
 def test_hexagon_gets_no_prelu_of_five_axes_behind_a_layer():
     model = single(lambda net, x: net.PRelu(net.conv(x, 4, 4, 1, 1, 1), [0.25]), (1, 4, 2, 6, 6))
     assert [each.op for each in convlower.check(model, "hexagon")] == ["PRelu"]
